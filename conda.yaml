@@ -1,0 +1,25 @@
+# Written by `make generate`; do not edit.
+name: fsqa
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - filelock==4.7.0
+      - huggingface_hub==2.9.0
+      - mlflow==3.19.0
+      - numpy==2.4.6
+      - optuna==5.1.0
+      - pandas==3.1.2
+      - platformdirs==4.16.0
+      - psutil==7.2.2
+      - pydantic==2.14.4
+      - PyYAML==6.0.5
+      - rich==15.0.0
+      - safetensors==0.8.0
+      - sqlite-utils==4.4
+      - tokenizers==0.23.3
+      - torch==2.13.0
+      - transformers==5.27.1
+      - typer==0.35.0

@@ -1,0 +1,3 @@
+from fsqa.cli.main import main
+
+main()

@@ -1,0 +1,57 @@
+"""The `fsqa` program. Nothing heavy is imported until a command needs it."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import fsqa
+from fsqa.cli import study, use
+from fsqa.cli.entry_points import add_entry_points
+from fsqa.cli.terminal import err, printable, reporting
+from fsqa.errors import FsqaError, InputError
+
+app = typer.Typer(
+    help=fsqa.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+app.add_typer(study.app, name="study", rich_help_panel="Studies")
+add_entry_points(app)
+app.add_typer(use.app)
+
+
+@app.command(rich_help_panel="Studies")
+def ui(port: Annotated[int, typer.Option(help="The port on 127.0.0.1.")] = 5000) -> None:
+    """Open this folder's runs and models in MLflow's UI."""
+    from fsqa.tracking.ui import serve_ui
+
+    serve_ui(port)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fsqa {fsqa.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Also show where a failed trial failed.")
+    ] = False,
+) -> None:
+    context.with_resource(reporting(verbose=verbose))
+
+
+def main() -> None:
+    # A scheduler's SIGTERM ends the runs as cleanly as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="fsqa")
+    except FsqaError as error:
+        err.print(printable(f"error: {error}"), style="red")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,53 @@
+"""`fsqa evaluate` and `fsqa predict`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import fsqa
+from fsqa.cli.entry_points import option_for
+from fsqa.cli.output import Json, emit, table
+from fsqa.params import Hardware
+
+app = typer.Typer()
+
+Model = Annotated[
+    str, typer.Argument(help="A Hub id, a folder, a run id or models:/NAME@ALIAS.", metavar="MODEL")
+]
+if TYPE_CHECKING:
+    Device = Precision = str | None
+else:
+    Device, Precision = (option_for(Hardware.model_fields[n]) for n in ("device", "precision"))
+
+
+@app.command(rich_help_panel="Models")
+def evaluate(
+    model: Model,
+    data: Annotated[str, typer.Option(help="Labelled files or folders, comma-separated.")],
+    device: Device = None,
+    precision: Precision = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on labelled data."""
+    emit(fsqa.evaluate(model, data, device=device, precision=precision), as_json, _render_scores)
+
+
+@app.command(rich_help_panel="Models")
+def predict(
+    model: Model,
+    data: Annotated[str | None, typer.Option(help="Files or folders, comma-separated.")] = None,
+    question: Annotated[str | None, typer.Option(help="One question, in place of --data.")] = None,
+    context: Annotated[str | None, typer.Option(help="The passage that answers it.")] = None,
+    domain: Annotated[str | None, typer.Option(help="The domain of what is asked.")] = None,
+    device: Device = None,
+    precision: Precision = None,
+    as_json: Json = False,
+) -> None:
+    """Answer questions."""
+    asked = {"question": question, "context": context, "domain": domain}
+    rows = fsqa.predict(model, data, **asked, device=device, precision=precision)
+    emit(rows, as_json, lambda _: table(list(rows[0]), (list(row.values()) for row in rows)))
+
+
+def _render_scores(result: dict[str, Any]) -> None:
+    table(["metric", "value"], result["metrics"].items(), f"{result['count']} examples")

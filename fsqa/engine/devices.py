@@ -1,0 +1,39 @@
+"""Where, and in what precision, the arithmetic runs."""
+
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from fsqa.errors import InputError
+from fsqa.params import Hardware
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    bf16: bool = False
+
+    @property
+    def token_budget(self) -> int:
+        """Tokens in a micro-batch: a CPU wants its cache to hold one, a GPU wants to be full."""
+        return {"cpu": 1536, "mps": 4096}.get(self.device.type, 16384)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def free_memory(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.mem_get_info(self.device)[0]
+        return psutil.virtual_memory().available
+
+
+def choose_runtime(hardware: Hardware) -> Runtime:
+    counts = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
+    best = next(kind for kind, count in counts.items() if count)
+    device = torch.device(best if hardware.device == "auto" else hardware.device)
+    if (device.index or 0) >= counts[device.type]:
+        raise InputError(f"device: this machine has no {hardware.device}")
+    native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    bf16 = native_bf16 if hardware.precision == "auto" else hardware.precision == "bf16"
+    return Runtime(device, bf16)

@@ -1,0 +1,122 @@
+"""A stock transformers encoder, split into a frozen trunk and a top that trains.
+
+Its stages are the embedding block and then each layer. The first `frozen` of them are the trunk.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from fsqa.engine import attention
+from fsqa.engine.devices import Runtime
+from fsqa.engine.dropout import use_cheap_dropout
+from fsqa.engine.packing import Pack
+from fsqa.engine.trunk_cache import TrunkCache
+from fsqa.errors import InputError
+
+PACKED_TYPES = {"bert", "camembert", "distilbert", "roberta", "xlm-roberta"}
+
+
+class Encoder(ABC):
+    def __init__(self, model: PreTrainedModel, runtime: Runtime) -> None:
+        use_cheap_dropout(model)
+        self.model = model
+        self.runtime = runtime
+        self.cache = TrunkCache()
+        self.depth: int = model.config.num_hidden_layers
+        self.frozen = self.depth + 1
+        lists = (m for m in model.modules() if isinstance(m, nn.ModuleList))
+        self.layers = next((list(m) for m in lists if len(m) == self.depth), [])
+        self.takes_types = getattr(model.config, "type_vocab_size", 0) > 1
+        # The RoBERTa family counts positions from just after the padding id.
+        self.first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
+
+    @property
+    def max_length(self) -> int:
+        return getattr(self.model.config, "max_position_embeddings", 512) - self.first_position
+
+    @property
+    def trained_share(self) -> float:
+        return min((self.depth + 1 - self.frozen) / self.depth, 1)
+
+    def frozen_for(self, train_layers: int | str, *, adapting: bool) -> int:
+        """How many stages stay frozen. `adapting` says that the model already does the task."""
+        if train_layers == "auto" and adapting and self.layers:
+            train_layers = max(1, round(self.depth / 3))
+        if isinstance(train_layers, str):
+            return 0
+        if train_layers > len(self.layers):
+            raise InputError(
+                f"train_layers: the model has {len(self.layers)} separate layers, "
+                f"not {train_layers}"
+            )
+        return self.depth + 1 - train_layers
+
+    def trained_modules(self) -> list[nn.Module]:
+        return self.layers[self.frozen - 1 :] if self.frozen else [self.model]
+
+    @abstractmethod
+    def trunk(self, pack: Pack) -> Tensor:
+        """[T, hidden]: what `top` takes."""
+
+    @abstractmethod
+    def top(self, hidden: Tensor, pack: Pack) -> Tensor:
+        """[T, hidden]: the last layer's output, in fp32."""
+
+
+class PackedEncoder(Encoder):
+    """Runs the model's own stages on one row of tokens."""
+
+    def __init__(self, model: PreTrainedModel, runtime: Runtime) -> None:
+        super().__init__(model, runtime)
+        model.set_attn_implementation(attention.NAME)
+
+    def trunk(self, pack: Pack) -> Tensor:
+        if not self.frozen:
+            return self._embed(pack)
+        return self.cache.get(pack, self.frozen, self._run_frozen)
+
+    def top(self, hidden: Tensor, pack: Pack) -> Tensor:
+        return self._run(self.layers[max(self.frozen - 1, 0) :], hidden, pack)
+
+    @torch.no_grad()
+    def _run_frozen(self, pack: Pack) -> Tensor:
+        return self._run(self.layers[: self.frozen - 1], self._embed(pack), pack)
+
+    def _embed(self, pack: Pack) -> Tensor:
+        inputs = {"input_ids": pack.ids, "position_ids": pack.positions + self.first_position}
+        if self.takes_types:
+            inputs["token_type_ids"] = pack.types
+        return self.model.embeddings(**{k: v[None] for k, v in inputs.items()}).squeeze(0)
+
+    def _run(self, layers: list[nn.Module], hidden: Tensor, pack: Pack) -> Tensor:
+        hidden = hidden[None]
+        with self.runtime.autocast():
+            for layer in layers:
+                hidden = layer(hidden, pack=pack)
+        return hidden.squeeze(0).float()
+
+
+class PaddedEncoder(Encoder):
+    """Any other architecture, run whole on padded batches. Its frozen layers are not cached."""
+
+    def trunk(self, pack: Pack) -> Tensor:
+        return self.model.get_input_embeddings()(pack.ids)
+
+    def top(self, hidden: Tensor, pack: Pack) -> Tensor:
+        inputs: dict[str, Any] = {
+            "inputs_embeds": pack.pad(hidden),
+            "attention_mask": pack.mask.long(),
+        }
+        if self.takes_types:
+            inputs["token_type_ids"] = pack.pad(pack.types)
+        with self.runtime.autocast():
+            return pack.unpad(self.model(**inputs).last_hidden_state).float()
+
+
+def wrap_encoder(model: PreTrainedModel, runtime: Runtime) -> Encoder:
+    packed = model.config.model_type in PACKED_TYPES
+    return (PackedEncoder if packed else PaddedEncoder)(model, runtime)

@@ -1,0 +1,98 @@
+"""Sequences laid end to end in one row, with no padding."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fsqa.engine.devices import Runtime
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tokens:
+    """One input sequence, special tokens included."""
+
+    ids: NDArray[np.int32]
+    types: NDArray[np.int8]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def key(self) -> bytes:
+        return self.ids.tobytes() + self.types.tobytes()
+
+
+class Pack:
+    """B sequences of T tokens in all, the longest of L. Tensors are made when first needed."""
+
+    def __init__(self, sequences: Sequence[Tokens], device: torch.device) -> None:
+        self.sequences = sequences
+        self.device = device
+        self.lengths = [len(sequence) for sequence in sequences]
+        self.longest = max(self.lengths)
+
+    def tensor(self, values: Any, dtype: torch.dtype = torch.long) -> Tensor:
+        return torch.as_tensor(values, dtype=dtype).to(self.device)
+
+    @cached_property
+    def ids(self) -> Tensor:
+        return self.tensor(np.concatenate([sequence.ids for sequence in self.sequences]))
+
+    @cached_property
+    def types(self) -> Tensor:
+        return self.tensor(np.concatenate([sequence.types for sequence in self.sequences]))
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """[B]: where each sequence begins in the row."""
+        return self.tensor(np.cumsum([0, *self.lengths[:-1]]))
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """[B, L]: true where the padded layout holds a token."""
+        return self.tensor(self._filled, torch.bool)
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[T]: each token's place in its own sequence."""
+        return self._slots % self.longest
+
+    def pad(self, packed: Tensor, fill: float = 0) -> Tensor:
+        """[T, ...] to [B, L, ...]."""
+        padded = packed.new_full((self._filled.size, *packed.shape[1:]), fill)
+        return padded.index_copy_(0, self._slots, packed).unflatten(0, self._filled.shape)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """[B, L, ...] to [T, ...]."""
+        return padded.flatten(0, 1).index_select(0, self._slots)
+
+    @cached_property
+    def _filled(self) -> NDArray[np.bool_]:
+        return np.arange(self.longest) < np.array(self.lengths)[:, None]
+
+    @cached_property
+    def _slots(self) -> Tensor:
+        return self.tensor(np.flatnonzero(self._filled))
+
+
+def packs(sequences: Sequence[Tokens], runtime: Runtime) -> Iterator[tuple[list[int], Pack]]:
+    """Micro-batches of near-equal token count, each with the indices of its sequences.
+
+    Like lengths go together. A pack passes the budget by less than one sequence.
+    """
+    lengths = [len(sequence) for sequence in sequences]
+    total = sum(lengths)
+    count = math.ceil(total / runtime.token_budget)
+    groups: dict[int, list[int]] = {}
+    placed = 0
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        groups.setdefault((placed + lengths[index] // 2) * count // total, []).append(index)
+        placed += lengths[index]
+    for indices in groups.values():
+        yield indices, Pack([sequences[index] for index in indices], runtime.device)

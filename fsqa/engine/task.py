@@ -1,0 +1,54 @@
+"""What the training loop needs from a task, and what it tells its listeners."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from fsqa.engine.network import Network
+from fsqa.engine.packing import Tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    tokens: Tokens
+    target: Any
+    # Its share of the step's loss, which makes the sum independent of the micro-batching.
+    weight: float
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, float]
+    # One row per example.
+    rows: list[dict[str, Any]] = field(repr=False)
+
+    def named(self, prefix: str) -> dict[str, float]:
+        return {f"{prefix}/{name}": value for name, value in self.metrics.items()}
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    """Epoch 0 is the model before training."""
+
+    epoch: int
+    metrics: dict[str, float]
+    dev: Evaluation
+
+
+Listener = Callable[[EpochReport], None]
+
+
+class Task(Protocol):
+    steps_per_pass: int
+
+    def batches(self, rng: np.random.Generator) -> Iterator[list[Sample]]:
+        """One batch per optimiser step, without end."""
+
+    def losses(self, outputs: Tensor, samples: list[Sample]) -> Tensor:
+        """[B]: each sample's loss."""
+
+    def evaluate(self, network: Network) -> Evaluation:
+        """Scores on dev."""

@@ -1,0 +1,1 @@
+"""Parameters in, one tracked run or one answer out."""

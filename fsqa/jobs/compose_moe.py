@@ -1,0 +1,170 @@
+"""The `compose-moe` entry point."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from fsqa.data.examples import by_domain
+from fsqa.data.splits import Split, load_labelled
+from fsqa.engine.devices import Runtime, choose_runtime
+from fsqa.engine.task import Evaluation
+from fsqa.errors import InputError
+from fsqa.jobs import recording
+from fsqa.jobs.context import Context
+from fsqa.jobs.workbench import Workbench
+from fsqa.params import ComposeParams, ExpertParams, QaData
+from fsqa.qa.mixture import Expert, Mixture
+from fsqa.qa.saved import save_mixture
+from fsqa.qa.scores import score_answers, summarise
+from fsqa.tracking.models import QA_SIGNATURE, logging_model
+from fsqa.tracking.runs import CONFIG, ENTRY_POINT, PARENT, WINNER, Run, find_runs
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    run: Run
+    # The expert alone on its base.
+    model: Mixture
+    # What it was trained on.
+    domains: list[str]
+
+
+def compose_moe(params: ComposeParams, context: Context) -> Run:
+    bench, runtime = context.bench, choose_runtime(params)
+    candidates = [_candidate(run, bench, runtime) for run in _expert_runs(params)]
+    _require_compatible(candidates)
+    dev, test = _dev_and_test(params, candidates, bench)
+    first = candidates[0].model
+    base, windowing = first.base, first.windowing
+    frozen = min(c.model.experts[0].reader.encoder.frozen for c in candidates)
+    fallback = Expert("base", base.reader.variant(frozen)) if base.answers_questions else None
+
+    with context.tracked(params) as run:
+        recording.record_base(run, base.source, base.revision, runtime)
+        recording.record_data(run, {"dev": dev, "test": test})
+        routes, rows, base_rows, table = {}, [], [], []
+        for domain, examples in by_domain(dev.examples).items():
+            scores: dict[Expert, Evaluation] = {}
+            if fallback:
+                part, length = Split(dev.source, examples), fallback.max_answer_length
+                answers = bench.base_answers(base, frozen, part, windowing, length)
+                scores[fallback] = score_answers(examples, answers)
+                base_rows += scores[fallback].rows
+            for model in _contenders(domain, candidates):
+                scores[model.experts[0]] = model.evaluate(examples)
+            # The base comes first, so an expert has to beat it.
+            routes[domain] = best = max(scores, key=lambda expert: scores[expert].metrics["f1"])
+            rows += scores[best].rows
+            table += [_row(domain, e, scored, chosen=e is best) for e, scored in scores.items()]
+            log.info(
+                "%s: chose %s", domain, f"the run {best.run_id}" if best.run_id else "the base"
+            )
+        mixture = Mixture(base, windowing, routes, fallback)
+
+        with logging_model(run, QA_SIGNATURE) as folder:
+            save_mixture(mixture, folder, with_base=True)
+        run.log_table("candidates.json", table)
+        recording.record_scores(run, "dev", summarise(rows))
+        if fallback:
+            recording.record_scores(run, "base/dev", summarise(base_rows))
+        if test:
+            recording.record_scores(run, "test", mixture.evaluate(test.examples))
+        if test and fallback:
+            alone = Mixture(base, windowing, {}, fallback)
+            recording.record_scores(run, "base/test", alone.evaluate(test.examples))
+    return run
+
+
+def _expert_runs(params: ComposeParams) -> list[Run]:
+    if not params.study:
+        ids = (name.strip() for name in str(params.experts).split(","))
+        return [Run(run_id) for run_id in dict.fromkeys(ids) if run_id]
+    if not (winners := find_runs(params.study, {WINNER: "true"})):
+        raise InputError(f"study: no study called {params.study!r} has a finished trial")
+    newest = winners[0].tags[PARENT]
+    return [run for run in reversed(winners) if run.tags[PARENT] == newest]
+
+
+def _candidate(run: Run, bench: Workbench, runtime: Runtime) -> Candidate:
+    if run.tags.get(ENTRY_POINT) != ExpertParams.entry_point:
+        raise InputError(f"experts: {run.id} is not a run of train-expert")
+    return Candidate(run, bench.model(run.id, runtime), run.read_json(recording.DOMAINS))
+
+
+def _require_compatible(candidates: list[Candidate]) -> None:
+    def traits(model: Mixture) -> dict[str, Any]:
+        return {
+            "base": f"{model.base.source}@{model.base.revision}",
+            "max_length": model.windowing.max_length,
+            "overlap": model.windowing.overlap,
+        }
+
+    first, *others = candidates
+    for other in others:
+        for name, value in traits(other.model).items():
+            if value != (expected := traits(first.model)[name]):
+                raise InputError(
+                    f"experts: they must share one {name}, but {first.run.id} has {expected} "
+                    f"and {other.run.id} has {value}"
+                )
+
+
+def _contenders(domain: str, candidates: list[Candidate]) -> list[Mixture]:
+    """Those trained on the domain; for a domain that none was trained on, all of them."""
+    return [c.model for c in [c for c in candidates if domain in c.domains] or candidates]
+
+
+def _dev_and_test(
+    params: ComposeParams, candidates: list[Candidate], bench: Workbench
+) -> tuple[Split, Split | None]:
+    test = load_labelled(params.test) if params.test else None
+    if params.dev:
+        dev = load_labelled(params.dev)
+    else:
+        own = [bench.splits(_data_settings(candidate.run)) for candidate in candidates]
+        dev = _united([splits.dev for splits in own], "dev")
+        tests = [splits.test for splits in own if splits.test]
+        test = test or (_united(tests, "test") if tests else None)
+    for candidate in candidates:
+        require_routable(candidate.domains, dev)
+    return dev, test
+
+
+def require_routable(domains: list[str], dev: Split) -> None:
+    if not set(domains) & set(dev.domains):
+        raise InputError(
+            f"a mixture is chosen domain by domain, but train has {', '.join(domains)} and dev "
+            f"has {', '.join(dev.domains)}; give the files the same names, or a `domain` field"
+        )
+
+
+def _data_settings(run: Run) -> QaData:
+    params = run.read_json(CONFIG)["params"]
+    return QaData.parse(
+        {name: params[name] for name in QaData.model_fields}, source=f"run {run.id}"
+    )
+
+
+def _united(splits: list[Split], use: str) -> Split:
+    """Each domain's questions once. If they differ, one expert may have trained on them."""
+    domains: dict[str, list[Any]] = {}
+    for split in splits:
+        for domain, examples in by_domain(split.examples).items():
+            if domains.setdefault(domain, examples) != examples:
+                raise InputError(
+                    f"the experts differ in their {use} questions for {domain}; give {use}"
+                )
+    source = ",".join(dict.fromkeys(split.source for split in splits))
+    return Split(source, [example for examples in domains.values() for example in examples])
+
+
+def _row(domain: str, expert: Expert, scored: Evaluation, *, chosen: bool) -> dict[str, Any]:
+    scores = {name: scored.metrics[name] for name in ("f1", "em")}
+    return {
+        "domain": domain,
+        "expert": expert.name,
+        "run_id": expert.run_id,
+        "chosen": chosen,
+    } | scores

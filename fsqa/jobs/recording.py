@@ -1,0 +1,62 @@
+"""What the entry points write on their runs."""
+
+import logging
+from collections.abc import Mapping
+
+from fsqa.data.splits import Split
+from fsqa.engine.devices import Runtime
+from fsqa.engine.loop import Kept
+from fsqa.engine.task import EpochReport, Evaluation, Listener
+from fsqa.jobs.workbench import RUN_ID
+from fsqa.tracking.models import protect_weights
+from fsqa.tracking.runs import Run
+
+log = logging.getLogger(__name__)
+
+# The artifact that lists the domains which an expert was trained on.
+DOMAINS = "domains.json"
+
+
+def epoch_scores_file(epoch: int) -> str:
+    return f"scores/dev-epoch-{epoch}.json"
+
+
+def record_data(run: Run, splits: Mapping[str, Split | None]) -> None:
+    for use, split in splits.items():
+        if split:
+            counts = {"examples": len(split.examples), "repaired": split.repaired}
+            run.log_dataset(use, split.source, split.digest, counts | {"skipped": split.skipped})
+
+
+def record_base(run: Run, source: str, revision: str, runtime: Runtime) -> None:
+    run.set_tags(
+        {
+            "fsqa.base.source": source,
+            "fsqa.base.revision": revision,
+            "fsqa.device": runtime.device,
+            "fsqa.precision": "bf16" if runtime.bf16 else "fp32",
+        }
+    )
+    if RUN_ID.fullmatch(source):
+        protect_weights(Run(source))
+
+
+def epoch_recorder(run: Run, headline: str) -> Listener:
+    def record(report: EpochReport) -> None:
+        run.log_table(epoch_scores_file(report.epoch), report.dev.rows)
+        run.log_metrics(report.metrics, report.epoch)
+        shown = [key for key in ("train/loss", headline) if key in report.metrics]
+        figures = "  ".join(f"{key} {report.metrics[key]:.4g}" for key in shown)
+        log.info("epoch %d  %s", report.epoch, figures)
+
+    return record
+
+
+def record_best(run: Run, kept: Kept) -> None:
+    epoch = kept.report.epoch
+    run.log_metrics({"best/epoch": epoch} | kept.report.dev.named("best/dev"), epoch)
+
+
+def record_scores(run: Run, prefix: str, evaluation: Evaluation, step: int = 0) -> None:
+    run.log_table(f"scores/{prefix.replace('/', '-')}.json", evaluation.rows)
+    run.log_metrics(evaluation.named(prefix), step)

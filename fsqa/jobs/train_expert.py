@@ -1,0 +1,94 @@
+"""The `train-expert` entry point."""
+
+from fsqa.data.splits import Splits
+from fsqa.engine.devices import Runtime, choose_runtime
+from fsqa.engine.loop import train
+from fsqa.errors import require_known
+from fsqa.jobs import recording
+from fsqa.jobs.augment import augment_examples
+from fsqa.jobs.context import Context
+from fsqa.jobs.workbench import Workbench
+from fsqa.params import ExpertParams
+from fsqa.qa.mixture import Expert, Mixture
+from fsqa.qa.reader import Base
+from fsqa.qa.saved import save_mixture
+from fsqa.qa.scores import metric_names
+from fsqa.qa.task import QaTask, usual_answer_length
+from fsqa.qa.windows import cut_windows
+from fsqa.tracking.models import WEIGHTS
+from fsqa.tracking.runs import Run
+
+
+def train_expert(params: ExpertParams, context: Context) -> Run:
+    bench, runtime = context.bench, choose_runtime(params)
+    splits, base = check_expert(params, bench, runtime)
+    reader = base.student(params.train_layers, params.seed)
+    params = params.with_lr(reader.encoder.trained_share)
+    frozen = reader.encoder.frozen
+    test = None if context.is_trial else splits.test
+
+    with context.tracked(params) as run:
+        recording.record_base(run, base.source, base.revision, runtime)
+        recording.record_data(run, {"train": splits.train, "dev": splits.dev, "test": test})
+        bench.once(("room", id(base), splits.train.digest), reader.encoder.cache.make_room)
+        task = _task(params, splits, base, bench, run)
+        untrained = None
+        if base.answers_questions:
+            answers = bench.base_answers(base, frozen, splits.dev, params, task.max_answer_length)
+            untrained = task.score(answers)
+
+        listeners = [recording.epoch_recorder(run, params.select_by), *context.listeners]
+        kept = train(reader, task, params, listeners, untrained)
+
+        domains = splits.train.domains
+        run.log_json(recording.DOMAINS, domains)
+        expert = Expert(
+            name=domains[0] if len(domains) == 1 else "all",
+            reader=base.reader.variant(frozen, kept.tensors),
+            max_answer_length=task.max_answer_length,
+            null_threshold=kept.report.dev.metrics.get("null_threshold"),
+            run_id=run.id,
+        )
+        model = Mixture(base, params, {}, expert)
+        with run.logging_folder(WEIGHTS) as folder:
+            save_mixture(model, folder, with_base=False)
+        recording.record_best(run, kept)
+        if test:
+            recording.record_scores(run, "test", model.evaluate(test.examples), kept.report.epoch)
+    return run
+
+
+def check_expert(params: ExpertParams, bench: Workbench, runtime: Runtime) -> tuple[Splits, Base]:
+    """Loads the data and the model, and refuses the settings that they cannot meet."""
+    splits = bench.splits(params)
+    known = [f"dev/{name}" for name in metric_names(splits.dev.domains)]
+    require_known("select_by", params.select_by, known)
+    base = bench.base(params.model, runtime)
+    base.require_fit(params)
+    base.reader.encoder.frozen_for(params.train_layers, adapting=base.answers_questions)
+    if params.augment_count:
+        bench.checkpoint(params.augment_model)
+    return splits, base
+
+
+def _task(params: ExpertParams, splits: Splits, base: Base, bench: Workbench, run: Run) -> QaTask:
+    examples = splits.train.examples
+    copies = augment_examples(examples, params, base.reader.encoder.runtime, bench, run)
+    edited = [copy.example for group in copies for copy in group]
+    edited_windows = iter(cut_windows(edited, base.tokenizer, params))
+    variants = [
+        [original, *(next(edited_windows) for _ in group)]
+        for original, group in zip(bench.windows(base, splits.train, params), copies, strict=True)
+    ]
+    length = params.max_answer_length
+    if isinstance(length, str):
+        key = ("answer length", base.revision, splits.train.digest)
+        length = bench.once(key, lambda: usual_answer_length(examples, base.tokenizer))
+    return QaTask(
+        variants,
+        splits.dev.examples,
+        bench.windows(base, splits.dev, params),
+        params.batch_size,
+        length,
+        may_abstain=any(example.unanswerable for example in examples),
+    )

@@ -1,0 +1,102 @@
+"""What a process has already loaded or worked out, so that a second trial does not do it again."""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fsqa.data.splits import Split, Splits, load_splits
+from fsqa.engine.checkpoints import Checkpoint, folder_checkpoint, hub_checkpoint
+from fsqa.engine.devices import Runtime
+from fsqa.engine.manifest import SAVED_INSIDE, read_manifest
+from fsqa.errors import InputError
+from fsqa.params import QaData, Windowing
+from fsqa.qa.answers import Answer, find_answers
+from fsqa.qa.mixture import Mixture
+from fsqa.qa.reader import Base, Reader, load_base
+from fsqa.qa.saved import load_mixture
+from fsqa.qa.windows import Window, cut_windows
+
+T = TypeVar("T")
+
+RUN_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class Workbench:
+    def __init__(self, cache_share: float = 0.4) -> None:
+        """`cache_share` is how much of the device's free memory a base's trunk cache may take."""
+        self.cache_share = cache_share
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def checkpoint(self, name: str, revision: str | None = None) -> Checkpoint:
+        """The files of anything that MODEL can be."""
+        return self.once(("checkpoint", name, revision), lambda: _find(name, revision))
+
+    def base(self, name: str, runtime: Runtime, revision: str | None = None) -> Base:
+        """A model to train from: a transformers checkpoint, or a saved expert on its own base."""
+        checkpoint = self.checkpoint(name, revision)
+
+        def load() -> Base:
+            if read_manifest(checkpoint.folder):
+                base = self._merged(checkpoint, runtime)
+            else:
+                base = load_base(checkpoint, runtime)
+            base.reader.encoder.cache.budget = int(runtime.free_memory() * self.cache_share)
+            return base
+
+        return self.once(("base", checkpoint, runtime), load)
+
+    def model(self, name: str, runtime: Runtime) -> Mixture:
+        """A model to answer with."""
+        checkpoint = self.checkpoint(name)
+        if not (manifest := read_manifest(checkpoint.folder)):
+            return Mixture.of_base(self.base(name, runtime))
+        return load_mixture(
+            checkpoint.folder, manifest, runtime, lambda source, at: self.base(source, runtime, at)
+        )
+
+    def _merged(self, checkpoint: Checkpoint, runtime: Runtime) -> Base:
+        saved = self.model(checkpoint.source, runtime)
+        if len(saved.experts) > 1:
+            raise InputError(f"model {checkpoint.source!r} is a mixture; start from one expert")
+        reader = Reader(saved.experts[0].reader.module, runtime)
+        identity = {"source": checkpoint.source, "revision": checkpoint.revision}
+        return replace(saved.base, **identity, reader=reader, answers_questions=True)
+
+    def splits(self, params: QaData) -> Splits:
+        settings = tuple(getattr(params, name) for name in QaData.model_fields)
+        return self.once(("splits", settings), lambda: load_splits(params))
+
+    def windows(self, base: Base, split: Split, windowing: Windowing) -> list[list[Window]]:
+        key = ("windows", base.revision, split.digest, windowing.max_length, windowing.overlap)
+        return self.once(key, lambda: cut_windows(split.examples, base.tokenizer, windowing))
+
+    def base_answers(
+        self, base: Base, frozen: int, split: Split, windowing: Windowing, max_tokens: int
+    ) -> list[Answer]:
+        """The untrained base's answers. On the way, its first `frozen` stages are cached."""
+        windows = self.windows(base, split, windowing)
+        return self.once(
+            ("answers", id(base), id(windows), max_tokens),
+            lambda: find_answers(base.reader.variant(frozen), split.examples, windows, max_tokens),
+        )
+
+
+def _find(name: str, revision: str | None) -> Checkpoint:
+    if (folder := Path(name).expanduser()).is_dir():
+        inner = folder / SAVED_INSIDE
+        return folder_checkpoint(
+            str(folder.absolute()), inner if inner.is_dir() else folder, revision
+        )
+    if name.startswith("models:/") or RUN_ID.fullmatch(name):
+        # Imported here so that a folder or a Hub id does not wait for MLflow to load.
+        from fsqa.tracking.models import find_saved
+
+        return folder_checkpoint(*find_saved(name), revision)
+    return hub_checkpoint(name, revision)

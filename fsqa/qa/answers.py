@@ -1,0 +1,73 @@
+"""From a reader's logits to one answer per question."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import torch
+
+from fsqa.data.examples import Example
+from fsqa.engine.network import Network
+from fsqa.qa.spans import best_spans
+from fsqa.qa.windows import Window
+
+DEFAULT_ANSWER_TOKENS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """`text` is `context[start:end]`."""
+
+    text: str
+    start: int
+    end: int
+    # p_start * p_end of the span, in its window.
+    score: float
+    # The same for "no answer", in the window that believes it least.
+    null_score: float
+    # The span's summed logits less those of "no answer".
+    margin: float
+
+    def or_nothing(self, threshold: float | None) -> "Answer":
+        """The empty answer, if the margin is under `threshold`."""
+        if threshold is None or self.margin >= threshold:
+            return self
+        return replace(self, text="", start=0, end=0, score=self.null_score)
+
+
+def find_answers(
+    reader: Network,
+    examples: Sequence[Example],
+    windows: Sequence[Sequence[Window]],
+    max_tokens: int,
+) -> list[Answer]:
+    """Each example's best span over all of its windows."""
+    flat = [window for group in windows for window in group]
+    found = torch.empty(len(flat), 5, device=reader.encoder.runtime.device)
+    for indices, logits in reader.infer([window.tokens for window in flat], "answering"):
+        bounds = [(flat[i].start, flat[i].start + len(flat[i].offsets)) for i in indices]
+        sums, spans = best_spans(logits, torch.tensor(bounds, device=logits.device), max_tokens)
+        normaliser = logits.logsumexp(1).sum(1)
+        found[indices] = torch.column_stack([sums, logits[:, 0].sum(1), normaliser, spans])
+    rows = iter(found.tolist())
+    return [
+        _best(example.context, group, list(islice(rows, len(group))))
+        for example, group in zip(examples, windows, strict=True)
+    ]
+
+
+def _best(context: str, windows: Sequence[Window], rows: list[list[float]]) -> Answer:
+    """`rows` holds, per window: the span's logit, the null logit, log Z, first and last token."""
+    at = max(range(len(rows)), key=lambda index: rows[index][0])
+    logit, _, normaliser, first, last = rows[at]
+    _, null_logit, null_normaliser, _, _ = min(rows, key=lambda row: row[1])
+    null_score = math.exp(null_logit - null_normaliser)
+    if logit == -math.inf:
+        return Answer("", 0, 0, null_score, null_score, 0.0)
+    start, end = windows[at].characters(int(first), int(last))
+    # Some tokenizers count the space before a word as part of it.
+    text = context[start:end].lstrip()
+    start, text = end - len(text), text.rstrip()
+    score = math.exp(logit - normaliser)
+    return Answer(text, start, start + len(text), score, null_score, logit - null_logit)

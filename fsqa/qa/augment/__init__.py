@@ -1,0 +1,1 @@
+"""Copies of training questions, each with one word replaced by a masked language model."""

@@ -1,0 +1,76 @@
+"""A mixture on disk: a manifest, each expert's trained tensors, and perhaps the base."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file, save_file
+
+from fsqa.engine.checkpoints import Checkpoint, save_pretrained
+from fsqa.engine.devices import Runtime
+from fsqa.engine.manifest import write_manifest
+from fsqa.params import Windowing
+from fsqa.qa.mixture import Expert, Mixture
+from fsqa.qa.reader import Base, load_base
+
+KIND = "qa"
+
+
+def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
+    """Without the base, the manifest's source and revision have to find it again."""
+    base, experts = mixture.base, mixture.experts
+    folder.mkdir(parents=True, exist_ok=True)
+    if with_base:
+        save_pretrained(base.reader.module, base.tokenizer, folder / "base")
+    entries = []
+    for index, expert in enumerate(experts):
+        weights = f"expert-{index}.safetensors" if expert.run_id else None
+        if weights:
+            save_file({k: v.detach() for k, v in expert.reader.trained().items()}, folder / weights)
+        entries.append(
+            {
+                "name": expert.name,
+                "run_id": expert.run_id,
+                "weights": weights,
+                "frozen": expert.reader.encoder.frozen,
+                "max_answer_length": expert.max_answer_length,
+                "null_threshold": expert.null_threshold,
+            }
+        )
+    content = {
+        "base": {"source": base.source, "revision": base.revision, "included": with_base},
+        "windowing": {name: getattr(mixture.windowing, name) for name in Windowing.model_fields},
+        "experts": entries,
+        "routes": {domain: experts.index(expert) for domain, expert in mixture.routes.items()},
+        "fallback": experts.index(mixture.fallback) if mixture.fallback else None,
+    }
+    write_manifest(folder, KIND, content)
+
+
+def load_mixture(
+    folder: Path,
+    manifest: dict[str, Any],
+    runtime: Runtime,
+    find_base: Callable[[str, str], Base] | None = None,
+) -> Mixture:
+    """`find_base` takes a source and a revision, for a folder that does not include its base."""
+    source, revision = manifest["base"]["source"], manifest["base"]["revision"]
+    if find_base and not manifest["base"]["included"]:
+        base = find_base(source, revision)
+    else:
+        base = load_base(Checkpoint(source, revision, folder / "base"), runtime)
+    experts = [
+        Expert(
+            entry["name"],
+            base.reader.variant(
+                entry["frozen"], load_file(folder / entry["weights"]) if entry["weights"] else None
+            ),
+            entry["max_answer_length"],
+            entry["null_threshold"],
+            entry["run_id"],
+        )
+        for entry in manifest["experts"]
+    ]
+    routes = {domain: experts[index] for domain, index in manifest["routes"].items()}
+    fallback = None if manifest["fallback"] is None else experts[manifest["fallback"]]
+    return Mixture(base, Windowing(**manifest["windowing"]), routes, fallback)

@@ -1,0 +1,79 @@
+"""SQuAD's exact match and F1, from 0 to 100."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from fsqa.data.examples import Example, digest
+from fsqa.engine.task import Evaluation
+from fsqa.qa.answers import Answer
+
+SCORES = ("f1", "em")
+
+_WIDE_PUNCTUATION = "\u3001-\u3003\u3008-\u3011\u30fb\uff01-\uff0f\uff1a-\uff1f"
+_PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}{_WIDE_PUNCTUATION}]")
+_ARTICLES = re.compile(r"\b(a|an|the)\b")
+# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces: a character is a token.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+
+
+def score_answer(predicted: str, answers: Iterable[str]) -> tuple[float, float]:
+    """F1 and EM, each against the gold answer that suits it best."""
+    guess, golds = _tokens(predicted), [_tokens(answer) for answer in answers]
+    return max(_f1(guess, gold) for gold in golds), 100.0 * (guess in golds)
+
+
+def _tokens(text: str) -> list[str]:
+    return _TOKEN.findall(_ARTICLES.sub(" ", _PUNCTUATION.sub("", text.lower())))
+
+
+def _f1(guess: list[str], gold: list[str]) -> float:
+    if not guess or not gold:
+        return 100.0 * (guess == gold)
+    return 200 * (Counter(guess) & Counter(gold)).total() / (len(guess) + len(gold))
+
+
+def score_answers(examples: Sequence[Example], answers: Sequence[Answer]) -> Evaluation:
+    rows = [
+        {"id": example.id, "domain": example.domain, "passage": digest(example.context)}
+        | {"answer": answer.text, "start": answer.start, "end": answer.end}
+        | dict(zip(SCORES, score_answer(answer.text, example.answers), strict=True))
+        for example, answer in zip(examples, answers, strict=True)
+    ]
+    return summarise(rows)
+
+
+def summarise(rows: list[dict[str, Any]]) -> Evaluation:
+    """Means over all questions, and over each domain's."""
+    groups = {"": rows}
+    for row in rows:
+        groups.setdefault(f"{row['domain']}/", []).append(row)
+    metrics = {
+        prefix + name: fmean(row[name] for row in group)
+        for prefix, group in groups.items()
+        for name in SCORES
+    }
+    return Evaluation(metrics, rows)
+
+
+def metric_names(domains: Iterable[str]) -> list[str]:
+    """The keys of `summarise`'s metrics."""
+    return [*SCORES, *(f"{domain}/{name}" for domain in domains for name in SCORES)]
+
+
+def best_null_threshold(examples: Sequence[Example], answers: Sequence[Answer]) -> float:
+    """The margin under which giving no answer yields the best F1."""
+    gains: dict[float, float] = {}
+    for example, answer in zip(examples, answers, strict=True):
+        silent, spoken = (score_answer(text, example.answers)[0] for text in ("", answer.text))
+        gains[answer.margin] = gains.get(answer.margin, 0) + silent - spoken
+    margins = sorted(gains)
+    silenced = int(np.argmax(np.cumsum([0, *(gains[margin] for margin in margins)])))
+    edges = [margins[0] - 2, *margins, margins[-1] + 2]
+    return (edges[silenced] + edges[silenced + 1]) / 2

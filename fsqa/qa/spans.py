@@ -1,0 +1,28 @@
+"""The mathematics of answer spans, on logits of shape [windows, length, (start, end)]."""
+
+import torch
+from torch import Tensor, nn
+
+# The logit of a padding position: no probability, yet finite, so differences stay defined.
+PADDING = -1e9
+
+
+def span_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """[B]: -(log p_start(i) + log p_end(j)) / 2, for labels [B, (i, j)]."""
+    return nn.functional.cross_entropy(logits, labels, reduction="none").mean(1)
+
+
+def best_spans(logits: Tensor, bounds: Tensor, max_tokens: int) -> tuple[Tensor, Tensor]:
+    """Each window's best start[i] + end[j], with low <= i <= j < high and j - i < max_tokens.
+
+    `bounds` is [B, (low, high)]. Gives the sums [B] and the spans [B, (i, j)]. A window with no
+    passage tokens has a sum of -inf.
+    """
+    positions = torch.arange(logits.shape[1], device=logits.device)
+    outside = (positions < bounds[:, :1]) | (positions >= bounds[:, 1:])
+    start, end = logits.masked_fill(outside[..., None], -torch.inf).unbind(2)
+    width = min(max_tokens, len(positions))
+    ends_from = nn.functional.pad(end, (0, width - 1), value=-torch.inf).unfold(1, width, 1)
+    sums, best = (start[..., None] + ends_from).flatten(1).max(1)
+    first = best // width
+    return sums, torch.stack([first, first + best % width], 1)

@@ -1,0 +1,70 @@
+"""Question answering as a task for the training loop."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fsqa.data.examples import Example
+from fsqa.engine.network import Network
+from fsqa.engine.task import Evaluation, Sample
+from fsqa.engine.tokenizer import Tokenizer
+from fsqa.qa.answers import DEFAULT_ANSWER_TOKENS, Answer, find_answers
+from fsqa.qa.scores import best_null_threshold, score_answers
+from fsqa.qa.spans import span_losses
+from fsqa.qa.windows import Window, token_span
+
+
+@dataclass
+class QaTask:
+    # For each training question, the windows of the original and then of each augmented copy.
+    variants: Sequence[Sequence[Sequence[Window]]]
+    dev: Sequence[Example]
+    dev_windows: Sequence[Sequence[Window]]
+    batch_size: int
+    max_answer_length: int
+    may_abstain: bool
+
+    def __post_init__(self) -> None:
+        windows = sum(len(original) for original, *_ in self.variants)
+        self.steps_per_pass = math.ceil(windows / self.batch_size)
+
+    def batches(self, rng: np.random.Generator) -> Iterator[list[Sample]]:
+        """Each pass takes one variant of each question, in turn from a random start."""
+        # Drawn whatever the number of copies, so that it does not change the order of the data.
+        starts = (rng.random(len(self.variants)) * [len(v) for v in self.variants]).astype(int)
+        for turn in count():
+            windows = [
+                window
+                for variants, start in zip(self.variants, starts, strict=True)
+                for window in variants[(start + turn) % len(variants)]
+            ]
+            parts = min(self.steps_per_pass, len(windows))
+            for batch in np.array_split(rng.permutation(len(windows)), parts):
+                yield [Sample(windows[i].tokens, windows[i].label, 1 / len(batch)) for i in batch]
+
+    def losses(self, outputs: Tensor, samples: list[Sample]) -> Tensor:
+        labels = torch.tensor([sample.target for sample in samples], device=outputs.device)
+        return span_losses(outputs, labels)
+
+    def evaluate(self, network: Network) -> Evaluation:
+        return self.score(find_answers(network, self.dev, self.dev_windows, self.max_answer_length))
+
+    def score(self, answers: Sequence[Answer]) -> Evaluation:
+        if not self.may_abstain:
+            return score_answers(self.dev, answers)
+        threshold = best_null_threshold(self.dev, answers)
+        scored = score_answers(self.dev, [answer.or_nothing(threshold) for answer in answers])
+        return Evaluation(scored.metrics | {"null_threshold": threshold}, scored.rows)
+
+
+def usual_answer_length(examples: Sequence[Example], tokenizer: Tokenizer) -> int:
+    """Tokens enough for 99% of the answers, and never under the default."""
+    passages = tokenizer.encode(example.context for example in examples)
+    spans = (token_span(passages[e.context].offsets, e.spans[0]) for e in examples if e.spans)
+    lengths = [last - first + 1 for first, last in filter(None, spans)]
+    return max(DEFAULT_ANSWER_TOKENS, math.ceil(np.quantile(lengths or [0], 0.99)))

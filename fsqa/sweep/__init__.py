@@ -1,0 +1,1 @@
+"""Studies: their files, the search, and their results."""

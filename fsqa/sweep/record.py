@@ -1,0 +1,41 @@
+"""What is stored about a study as a whole, on the Optuna study that bears its name."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import optuna
+
+from fsqa.errors import InputError
+from fsqa.sweep.storage import Storage
+
+FORMAT = 1
+_KEY = "fsqa.study"
+
+
+@dataclass
+class Record:
+    name: str
+    # Tags the study's runs, and tells them from those of an earlier study with the same name.
+    key: str
+    run_id: str | None = None
+    entry_point: str = ""
+    metric: str = ""
+    direction: str = "maximize"
+    # Each search's name, and its Optuna study's.
+    searches: dict[str, str] | None = None
+    budget: int = 0
+    model: dict[str, Any] | None = None
+    format: int = FORMAT
+
+    def save(self, storage: Storage) -> None:
+        optuna.load_study(study_name=self.name, storage=storage.optuna).set_user_attr(
+            _KEY, asdict(self)
+        )
+
+
+def read_records(storage: Storage) -> dict[str, Record]:
+    stored = [s.user_attrs[_KEY] for s in storage.optuna.get_all_studies() if _KEY in s.user_attrs]
+    for fields in stored:
+        if fields["format"] > FORMAT:
+            raise InputError(f"the study {fields['name']!r} was made by a newer fsqa; upgrade")
+    return {fields["name"]: Record(**fields) for fields in stored}

@@ -1,0 +1,85 @@
+"""Reading a study's results, as `study show` and `study list` give them."""
+
+from typing import Any
+
+import optuna
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from fsqa.errors import require_known
+from fsqa.sweep.record import Record, read_records
+from fsqa.sweep.storage import Storage, default_file
+from fsqa.tracking.runs import Run
+
+# The corrected score, with the number of trials that it was worked out for.
+CORRECTED = "fsqa.corrected"
+
+
+def ranked(study: optuna.Study) -> list[FrozenTrial]:
+    """The complete trials, best first. The earlier one wins a tie."""
+    sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
+    trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+    return sorted(trials, key=lambda trial: (sign * trial.values[0], trial.number))
+
+
+def show_study(name: str) -> dict[str, Any]:
+    records = read_records(Storage()) if default_file().exists() else {}
+    require_known("study", name, records)
+    return study_results(records[name], Storage())
+
+
+def list_studies() -> list[dict[str, Any]]:
+    if not default_file().exists():
+        return []
+    storage = Storage()
+    return [_overview(record, storage) for record in read_records(storage).values()]
+
+
+def _studies(record: Record, storage: Storage) -> dict[str, optuna.Study]:
+    return {
+        part: optuna.load_study(study_name=name, storage=storage.optuna)
+        for part, name in (record.searches or {}).items()
+    }
+
+
+def _overview(record: Record, storage: Storage) -> dict[str, Any]:
+    studies = _studies(record, storage)
+    return {
+        "study": record.name,
+        "run_id": record.run_id,
+        "entry_point": record.entry_point,
+        "finished": sum(t.state.is_finished() for study in studies.values() for t in study.trials),
+        "budget": record.budget * len(studies),
+        "model": record.model,
+    }
+
+
+def study_results(record: Record, storage: Storage) -> dict[str, Any]:
+    studies = _studies(record, storage)
+    trials = [
+        {"number": trial.number, "domain": part, "state": trial.state.name}
+        | _outcome(trial)
+        | {name: trial.user_attrs.get(name) for name in ("values", "cause")}
+        for part, study in studies.items()
+        for trial in study.trials
+    ]
+    best = {}
+    for part, study in studies.items():
+        for winner in ranked(study)[:1]:
+            count, corrected = study.user_attrs.get(CORRECTED, (0, None))
+            current = corrected if count == len(study.trials) else None
+            best[part] = {"number": winner.number, "corrected": current} | _outcome(winner)
+    return {
+        "study": record.name,
+        "run_id": record.run_id,
+        "objective": {"metric": record.metric, "direction": record.direction},
+        "trials": trials,
+        "best": best,
+        "model": record.model,
+        "scores": Run(record.model["run_id"]).fetch().data.metrics if record.model else {},
+    }
+
+
+def _outcome(trial: FrozenTrial) -> dict[str, Any]:
+    attrs = trial.user_attrs
+    return {"params": attrs["config"], "value": trial.value, "run_id": attrs.get("run_id")}

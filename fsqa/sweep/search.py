@@ -1,0 +1,102 @@
+"""One search: an Optuna study from which any number of workers take trials."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from fsqa.errors import InputError
+from fsqa.sweep.plan import Plan
+from fsqa.sweep.storage import Storage
+from fsqa.sweep.targets import Part
+
+_FINGERPRINT = "fsqa.fingerprint"
+
+
+class Search:
+    def __init__(self, plan: Plan, part: Part, storage: Storage) -> None:
+        spec = plan.spec
+        self.plan, self.part, self.storage = plan, part, storage
+        self.name = f"{spec.name}/{part.name}" if spec.for_each else spec.name
+        self.study = optuna.create_study(
+            study_name=self.name,
+            storage=storage.optuna,
+            direction=spec.objective.direction,
+            pruner=_pruner(plan),
+            load_if_exists=True,
+        )
+
+    @property
+    def trials(self) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False)
+
+    def finished(self) -> int:
+        return sum(trial.state.is_finished() for trial in self.trials)
+
+    def require_unchanged(self) -> None:
+        """Refuses to add trials that could not be compared with those already there."""
+        now = self.plan.fingerprint(self.part)
+        then = self.study.user_attrs.get(_FINGERPRINT)
+        if then is None:
+            self.study.set_user_attr(_FINGERPRINT, now)
+            return
+        # A parameter that only one side has was searched on the other, or is new in this release.
+        keys = [k for k in then | now if not k.startswith("params.") or (k in then and k in now)]
+        if changed := [k for k in keys if then.get(k) != now.get(k)]:
+            lines = "".join(f"\n  {k}: was {then.get(k)}, is now {now.get(k)}" for k in changed)
+            raise InputError(
+                f"the study {self.name!r} was started with other settings:{lines}\n"
+                "Restore them to continue it, or start a new study with --set name=NEW_NAME"
+            )
+
+    @contextmanager
+    def claim(self, *, may_add: bool = True) -> Iterator[optuna.Trial | None]:
+        """A trial that is this worker's until the block ends: an abandoned one, else a new one."""
+        with ExitStack() as held:
+            with self.storage.lock(self.name):
+                number = self._take(held, may_add)
+            if number is None:
+                yield None
+                return
+            backend = self.storage.optuna
+            study_id = backend.get_study_id_from_name(self.name)
+            trial_id = backend.get_trial_id_from_study_id_trial_number(study_id, number)
+            yield optuna.Trial(self.study, trial_id)
+
+    def _take(self, held: ExitStack, may_add: bool) -> int | None:
+        def hold(number: int) -> bool:
+            return held.enter_context(self.storage.lock(f"{self.name}#{number}", wait=False))
+
+        trials = self.trials
+        for trial in trials:
+            # Read again under the lock: its worker may have just finished it and let go.
+            running = trial.state == TrialState.RUNNING
+            if running and hold(trial.number) and self.trials[trial.number].state == trial.state:
+                return trial.number
+        if not may_add or len(trials) >= self.plan.budget:
+            return None
+        if (config := self.plan.space.propose(self.plan.spec, trials)) is None:
+            return None
+        distributions = self.plan.space.searched(config)
+        hold(len(trials))
+        # One write makes the trial with its parameters, so a kill cannot leave half of one.
+        self.study.add_trial(
+            optuna.trial.create_trial(
+                state=TrialState.RUNNING,
+                params={name: config[name] for name in distributions},
+                distributions=distributions,
+                user_attrs={"config": config},
+            )
+        )
+        return len(trials)
+
+
+def _pruner(plan: Plan) -> Any:
+    if plan.spec.pruner == "median":
+        # Patient, because a hundred dev questions make a noisy curve.
+        return optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=2, n_min_trials=3)
+    if plan.spec.pruner == "hyperband":
+        return optuna.pruners.HyperbandPruner()
+    return optuna.pruners.NopPruner()

@@ -1,0 +1,63 @@
+"""The worker: it takes trials until every search has its budget."""
+
+import time
+
+from fsqa import progress
+from fsqa.errors import FsqaError
+from fsqa.jobs.workbench import Workbench
+from fsqa.sweep.record import Record
+from fsqa.sweep.results import ranked
+from fsqa.sweep.search import Search
+from fsqa.sweep.trial import TrialRunner
+from fsqa.tracking.models import discard_weights
+from fsqa.tracking.runs import WINNER, Run
+
+FAILURES_IN_A_ROW = 3
+
+
+def work(searches: list[Search], record: Record, bench: Workbench) -> None:
+    plan, failures = searches[0].plan, 0
+    deadline = time.monotonic() + (plan.spec.timeout or float("inf"))
+    left = sum(max(plan.budget - s.finished(), 0) * s.part.cost for s in searches)
+
+    def drain(search: Search, until: float, advance: progress.Advance) -> None:
+        nonlocal failures
+        while True:
+            # Past its time, a search still needs one result for there to be a model.
+            may_add = time.monotonic() < until or not ranked(search.study)
+            with search.claim(may_add=may_add) as trial:
+                if trial is None:
+                    return
+                cause = TrialRunner(search, trial, record, bench, advance).run()
+            keep_best(search)
+            failures = failures + 1 if cause else 0
+            if failures == FAILURES_IN_A_ROW:
+                raise FsqaError(f"stopped after {failures} failed trials in a row: {cause}")
+
+    with progress.bar(f"study {record.name}", left) as advance:
+        for at, search in enumerate(searches):
+            # The time left is shared among the searches left.
+            now = time.monotonic()
+            drain(search, now + (deadline - now) / (len(searches) - at), advance)
+        # Others' trials are watched to their end, and taken over if their worker dies.
+        while busy := [search for search in searches if search.finished() < len(search.trials)]:
+            time.sleep(0.2)
+            for search in busy:
+                drain(search, 0, advance)
+
+
+def keep_best(search: Search) -> None:
+    """Marks the winner, and deletes the weights of the trials outside the best `keep`."""
+    with search.storage.lock(search.name):
+        runs = [trial.user_attrs["run_id"] for trial in ranked(search.study)]
+        state = search.study.user_attrs.get("fsqa.kept", {"winner": None, "dropped": []})
+        dropped = runs[search.plan.spec.keep :]
+        if runs and runs[0] != state["winner"]:
+            Run(runs[0]).set_tags({WINNER: "true"})
+            for run_id in set(runs[1:]) - set(state["dropped"]):
+                Run(run_id).delete_tag(WINNER)
+        for run_id in set(dropped) - set(state["dropped"]):
+            discard_weights(Run(run_id))
+        search.study.set_user_attr(
+            "fsqa.kept", {"winner": next(iter(runs), None), "dropped": dropped}
+        )

@@ -1,0 +1,142 @@
+"""Weights on a run, logged MLflow models, and the registry."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow.pyfunc
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema
+
+from fsqa.engine.manifest import SAVED_INSIDE
+from fsqa.errors import InputError
+from fsqa.tracking import store
+from fsqa.tracking.provenance import PACKAGE
+from fsqa.tracking.runs import Run
+
+# The artifact folder of a trainer's kept weights.
+WEIGHTS = "weights"
+CHALLENGER = "challenger"
+# The id of the run's logged model, set once all of its files are stored.
+_MODEL = "fsqa.model_id"
+# On a run whose weights another run builds on.
+_IN_USE = "fsqa.in_use"
+
+_REQUIREMENTS = (
+    "huggingface-hub mlflow numpy pandas platformdirs psutil pydantic safetensors tokenizers "
+    "torch transformers"
+)
+
+
+def _columns(required: dict[str, str], optional: tuple[str, ...] = ()) -> Schema:
+    columns = [ColSpec(kind, name) for name, kind in required.items()]
+    return Schema([*columns, *(ColSpec("string", name, required=False) for name in optional)])
+
+
+QA_SIGNATURE = ModelSignature(
+    _columns({"question": "string", "context": "string"}, ("domain", "id")),
+    _columns(
+        {"id": "string", "answer": "string", "start": "long", "end": "long"}
+        | {"score": "double", "expert": "string"}
+    ),
+)
+
+
+@contextmanager
+def logging_model(run: Run, signature: ModelSignature) -> Iterator[Path]:
+    """A folder to save a whole model in, which is then logged with fsqa's code beside it."""
+    with TemporaryDirectory() as scratch, warnings.catch_warnings():
+        # With an example, MLflow would load the whole model again to try it.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
+        folder = Path(scratch, "model")
+        yield folder
+        store.make_current()
+        logged = store.client().create_logged_model(run.fetch().info.experiment_id, "model", run.id)
+        Model.log(
+            artifact_path=None,
+            flavor=mlflow.pyfunc,
+            run_id=run.id,
+            model_id=logged.model_id,
+            python_model=str(Path(__file__).with_name("served.py")),
+            artifacts={"model": str(folder)},
+            code_paths=[str(PACKAGE)],
+            signature=signature,
+            # A local suffix such as "+cpu" names a build that PyPI does not have.
+            pip_requirements=[
+                f"{n}=={version(n).partition('+')[0]}" for n in _REQUIREMENTS.split()
+            ],
+        )
+    run.set_tags({_MODEL: logged.model_id})
+
+
+def has_model(run: Run) -> bool:
+    return _MODEL in run.tags
+
+
+def register(run: Run, name: str) -> int:
+    """Makes the run's logged model a version of `name`, once, and calls it the challenger."""
+    client = store.client()
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    versions = [v for v in client.search_model_versions(f"run_id = '{run.id}'") if v.name == name]
+    model = run.tags[_MODEL]
+    found = versions or [
+        client.create_model_version(name, f"models:/{model}", run.id, model_id=model)
+    ]
+    client.set_registered_model_alias(name, CHALLENGER, found[0].version)
+    return int(found[0].version)
+
+
+def find_saved(name: str) -> tuple[str, Path]:
+    """The lasting name and the folder of a run id or of a `models:/` address."""
+    if name.startswith("models:/"):
+        found = _find_version(name)
+        model = found.source.removeprefix("models:/")
+        return f"models:/{found.name}/{found.version}", _model_folder(model)
+    run = Run(name)
+    if WEIGHTS in run.list_files() and run.status == "FINISHED":
+        return run.id, run.folder(WEIGHTS)
+    if has_model(run):
+        return run.id, _model_folder(run.tags[_MODEL])
+    raise InputError(
+        f"the run {run.id} has no weights: it trained none, did not finish, "
+        "or was not among its study's best `keep` trials"
+    )
+
+
+def _model_folder(model_id: str) -> Path:
+    location = store.client().get_logged_model(model_id).artifact_location
+    return store.local_folder(f"{location}/{SAVED_INSIDE}")
+
+
+def _find_version(uri: str) -> ModelVersion:
+    client = store.client()
+    parts = re.fullmatch(r"models:/([^/@]+)(?:@([\w-]+)|/(\d+))", uri)
+    if not parts:
+        raise InputError(f"model {uri!r}: expected models:/NAME@ALIAS or models:/NAME/VERSION")
+    name, alias, number = parts.groups()
+    try:
+        if alias:
+            return client.get_model_version_by_alias(name, alias)
+        return client.get_model_version(name, number)
+    except MlflowException as error:
+        raise InputError(f"model {uri!r}: {error.message}") from None
+
+
+def protect_weights(run: Run) -> None:
+    run.set_tags({_IN_USE: "true"})
+
+
+def discard_weights(run: Run) -> None:
+    """Unless another run builds on them."""
+    if _IN_USE not in run.tags:
+        run.delete_files(WEIGHTS)

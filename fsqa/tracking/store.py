@@ -1,0 +1,129 @@
+"""The MLflow store: which one, how it is made, and how its files are reached."""
+
+import logging
+import os
+import shutil
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import unquote
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+
+from fsqa import folders
+from fsqa.data.examples import digest
+from fsqa.errors import InputError
+
+SQLITE = "sqlite:///"
+
+logging.getLogger("mlflow").setLevel(logging.WARNING)
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_url(folders.home() / "mlflow.db")
+
+
+def database_file() -> Path | None:
+    """None if the store is not SQLite."""
+    return sqlite_file(tracking_uri())
+
+
+def sqlite_url(path: Path) -> str:
+    return SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
+
+
+def sqlite_file(url: str) -> Path | None:
+    if not url.startswith(SQLITE):
+        return None
+    return Path(unquote(url.removeprefix(SQLITE).partition("?")[0])).absolute()
+
+
+def client(*, create: bool = False) -> MlflowClient:
+    """Only a caller that is about to write may `create` the store."""
+    path = database_file()
+    if path and not create and not path.exists():
+        raise InputError(f"there is no MLflow store at {path}; work in its folder or set FSQA_HOME")
+    return _connect(tracking_uri(), path)
+
+
+@cache
+def _connect(uri: str, path: Path | None) -> MlflowClient:
+    if path:
+        create_database(path, lambda draft: _create_tables(draft, path.parent / "mlruns"))
+    return MlflowClient(uri, uri)
+
+
+def _create_tables(path: Path, artifacts: Path) -> None:
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    SqlAlchemyStore(sqlite_url(path), str(artifacts)).engine.dispose()
+
+
+def create_database(path: Path, create_tables: Callable[[Path], None]) -> None:
+    """Makes a SQLite file that is whole or absent, whoever else tries and whenever it is killed.
+
+    It is put in WAL mode, in which a reader does not block the writers.
+    """
+    if path.exists():
+        return
+    with FileLock(folders.state() / "create.lock"):
+        if path.exists():
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+            draft = Path(folder, path.name)
+            create_tables(draft)
+            with closing(sqlite3.connect(draft)) as db:
+                db.execute("pragma journal_mode = wal")
+            draft.rename(path)
+
+
+def experiment_id(name: str) -> str:
+    store, path = client(create=True), database_file()
+    if not (experiment := store.get_experiment_by_name(name)):
+        # Left to MLflow, the location would depend on the working folder.
+        location = str(path.parent / "mlruns" / name) if path else None
+        try:
+            # The tag opens the UI in its training view.
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            return store.create_experiment(name, location, tags)
+        except MlflowException:  # Another process got there first.
+            if not (experiment := store.get_experiment_by_name(name)):
+                raise
+    if experiment.lifecycle_stage != "active":
+        raise InputError(f"the experiment {name!r} was deleted; restore it or use another name")
+    return str(experiment.experiment_id)
+
+
+def local_folder(uri: str) -> Path:
+    """Artifacts that never change: read in place if they are on this disk, else fetched once."""
+    repository = get_artifact_repository(uri, tracking_uri=tracking_uri())
+    if isinstance(repository, LocalArtifactRepository):
+        return Path(repository.artifact_dir)
+    folder = folders.cache() / "artifacts" / digest(uri)
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            draft = folder.with_suffix(".part")
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            repository.download_artifacts("", str(draft))
+            draft.rename(folder)
+    return folder
+
+
+def make_current() -> None:
+    """Points MLflow's module-level functions, which take no client, at the store."""
+    uri = tracking_uri()
+    # `set_tracking_uri` also sets the variable, which would then outrank FSQA_HOME.
+    given = os.environ.get("MLFLOW_TRACKING_URI")
+    mlflow.set_tracking_uri(uri)
+    if not given:
+        os.environ.pop("MLFLOW_TRACKING_URI", None)

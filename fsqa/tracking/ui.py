@@ -1,0 +1,29 @@
+"""MLflow's UI on the current store, as one light process on the loopback address."""
+
+import logging
+import os
+import sys
+
+from fsqa.errors import InputError
+from fsqa.tracking import store
+
+log = logging.getLogger(__name__)
+
+
+def serve_ui(port: int) -> None:
+    """Replaces this process with the server, so that nothing is left behind when it is stopped."""
+    if store.tracking_uri().startswith("http"):
+        raise InputError("MLFLOW_TRACKING_URI names a server, which is the UI: open that address")
+    store.client()
+    # Without the query, the UI opens in a mode that hides the registry.
+    log.info("open http://127.0.0.1:%d/#/experiments?workflowType=machine_learning", port)
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": store.tracking_uri(),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        # Otherwise the server fetches a catalogue of hosted models.
+        "MLFLOW_MODEL_CATALOG_URI": "",
+    }
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    os.execve(
+        sys.executable, [sys.executable, "-m", "mlflow", "server", *options], os.environ | settings
+    )

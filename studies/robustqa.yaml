@@ -1,0 +1,23 @@
+# One expert per domain, composed into a mixture. Sized for a GPU; on a CPU, lower trials and epochs:
+#   fsqa study run robustqa --data-dir DIR --set trials=2 --set params.epochs=2
+# DIR holds a folder of training files and one of dev files, with one file per domain in each.
+name: robustqa
+entry_point: train-expert
+params:
+  train: oodomain_train
+  dev: oodomain_val
+  epochs: 4
+for_each: domain
+configurations:  # Tried first, so that even a short study includes the defaults.
+  - {lr: 2e-4, augment_count: 0}
+search:
+  lr: {low: 2e-7, high: 5e-4, log: true}
+  augment_count: [0, 1, 3]
+  augment_mode: {choices: [cosine, softmax], when: {augment_count: [1, 3]}}
+objective: {metric: dev/f1, direction: maximize}
+trials: 20
+sampler: tpe
+pruner: median
+keep: 3
+compose: true
+register: robustqa
