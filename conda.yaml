@@ -18,6 +18,7 @@ dependencies:
       - PyYAML==6.0.5
       - rich==15.0.0
       - safetensors==0.8.0
+      - scikit-learn==1.9.1
       - sqlite-utils==4.4
       - tokenizers==0.23.3
       - torch==2.13.0

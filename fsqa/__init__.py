@@ -16,15 +16,18 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "augment": "jobs.entry_points",
     "train_expert": "jobs.entry_points",
+    "train_smart": "jobs.entry_points",
     "compose_moe": "jobs.entry_points",
     "evaluate": "jobs.use",
     "predict": "jobs.use",
     "load_model": "jobs.use",
+    "register_model": "jobs.use",
     "run_study": "sweep.study",
     "show_study": "sweep.results",
     "list_studies": "sweep.results",
     "init_study": "sweep.spec",
     "Example": "data.examples",
+    "TextExample": "data.texts",
     "FsqaError": "errors",
     "InputError": "errors",
 }

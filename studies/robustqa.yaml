@@ -14,6 +14,11 @@ search:
   lr: {low: 2e-7, high: 5e-4, log: true}
   augment_count: [0, 1, 3]
   augment_mode: {choices: [cosine, softmax], when: {augment_count: [1, 3]}}
+  # SMART is off while its weights are 0, as it triples the cost. To search it, add for example
+  #   --set search.smart_lambda=[0,1] --set search.bregman_mu=[0,1]
+  smart_epsilon: {low: 1e-5, high: 1e-1, log: true, when: {smart_lambda: [0.1, 1, 3, 5]}}
+  smart_iterations: {choices: [1, 3], when: {smart_lambda: [0.1, 1, 3, 5]}}
+  bregman_beta: {choices: [0.9, 0.99, 0.999], when: {bregman_mu: [0.1, 0.2, 1]}}
 objective: {metric: dev/f1, direction: maximize}
 trials: 20
 sampler: tpe

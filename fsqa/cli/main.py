@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import fsqa
-from fsqa.cli import study, use
+from fsqa.cli import model, study, use
 from fsqa.cli.entry_points import add_entry_points
 from fsqa.cli.terminal import err, printable, reporting
 from fsqa.errors import FsqaError, InputError
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.add_typer(study.app, name="study", rich_help_panel="Studies")
 add_entry_points(app)
 app.add_typer(use.app)
+app.add_typer(model.app, name="model", rich_help_panel="Models")
 
 
 @app.command(rich_help_panel="Studies")

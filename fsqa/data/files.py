@@ -1,14 +1,17 @@
 """Finding the user's files and turning them into text or settings."""
 
 import gzip
+import json
+import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from fsqa.errors import InputError
-from fsqa.params import split_paths
+from fsqa.params.types import split_paths
 
 
 def list_files(paths: str) -> list[Path]:
@@ -37,6 +40,20 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: cannot be read: {error}") from None
+
+
+def json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
+    """The file's top-level values with their line numbers: one for JSON, many for JSON Lines."""
+    decoder, visible = json.JSONDecoder(), re.compile(r"\S")
+    line, start, end = 1, 0, 0
+    while found := visible.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path}: not valid JSON: {error}") from None
+        yield line, value
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

@@ -1,6 +1,5 @@
 """SQuAD JSON and MRQA JSON Lines, which share the shape of a paragraph."""
 
-import json
 import logging
 import re
 from collections import Counter
@@ -12,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from fsqa.data.examples import Example, Span
-from fsqa.data.files import list_files, read_text
+from fsqa.data.files import json_values, list_files, read_text
 from fsqa.errors import InputError, located
 
 log = logging.getLogger(__name__)
@@ -95,7 +94,7 @@ def _read_file(path: Path) -> Reading:
 
 
 def _paragraphs(path: Path) -> Iterator[tuple[_Paragraph, str | None]]:
-    for line, record in _json_values(path):
+    for line, record in json_values(read_text(path), path):
         keys = record.keys() if isinstance(record, dict) else ()
         if "data" in keys:
             with located(str(path)):
@@ -111,20 +110,6 @@ def _paragraphs(path: Path) -> Iterator[tuple[_Paragraph, str | None]]:
                 f"{path}: line {line}: expected SQuAD JSON (an object with `data`) "
                 "or MRQA JSON Lines (objects with `context` and `qas`)"
             )
-
-
-def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
-    """The file's top-level values with their line numbers: one for JSON, many for JSON Lines."""
-    text, decoder, visible = read_text(path), json.JSONDecoder(), re.compile(r"\S")
-    line, start, end = 1, 0, 0
-    while found := visible.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}: not valid JSON: {error}") from None
-        yield line, value
 
 
 def _label(qa: _Question, context: str) -> tuple[tuple[str, ...], tuple[Span, ...], bool]:

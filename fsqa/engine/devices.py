@@ -22,6 +22,17 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
+    def random_state(self) -> torch.Tensor:
+        if self.device.type == "cpu":
+            return torch.get_rng_state()
+        return torch.get_device_module(self.device).get_rng_state(self.device)
+
+    def set_random_state(self, state: torch.Tensor) -> None:
+        if self.device.type == "cpu":
+            torch.set_rng_state(state)
+        else:
+            torch.get_device_module(self.device).set_rng_state(state, self.device)
+
     def free_memory(self) -> int:
         if self.device.type == "cuda":
             return torch.cuda.mem_get_info(self.device)[0]
@@ -36,4 +47,4 @@ def choose_runtime(hardware: Hardware) -> Runtime:
         raise InputError(f"device: this machine has no {hardware.device}")
     native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     bf16 = native_bf16 if hardware.precision == "auto" else hardware.precision == "bf16"
-    return Runtime(device, bf16)
+    return Runtime(device, bf16 and not hardware.needs_fp32)

@@ -42,6 +42,12 @@ class Encoder(ABC):
     def trained_share(self) -> float:
         return min((self.depth + 1 - self.frozen) / self.depth, 1)
 
+    def require_fit(self, max_length: int) -> None:
+        if max_length > self.max_length:
+            raise InputError(
+                f"max_length: the model reads up to {self.max_length} tokens, not {max_length}"
+            )
+
     def frozen_for(self, train_layers: int | str, *, adapting: bool) -> int:
         """How many stages stay frozen. `adapting` says that the model already does the task."""
         if train_layers == "auto" and adapting and self.layers:
@@ -63,8 +69,8 @@ class Encoder(ABC):
         """[T, hidden]: what `top` takes."""
 
     @abstractmethod
-    def top(self, hidden: Tensor, pack: Pack) -> Tensor:
-        """[T, hidden]: the last layer's output, in fp32."""
+    def top(self, hidden: Tensor, pack: Pack, at: Tensor | None = None) -> Tensor:
+        """[T, hidden]: the last layer's output in fp32, or only its rows `at`."""
 
 
 class PackedEncoder(Encoder):
@@ -79,8 +85,23 @@ class PackedEncoder(Encoder):
             return self._embed(pack)
         return self.cache.get(pack, self.frozen, self._run_frozen)
 
-    def top(self, hidden: Tensor, pack: Pack) -> Tensor:
-        return self._run(self.layers[max(self.frozen - 1, 0) :], hidden, pack)
+    def top(self, hidden: Tensor, pack: Pack, at: Tensor | None = None) -> Tensor:
+        layers = self.layers[max(self.frozen - 1, 0) :]
+        if at is None:
+            return self._run(layers, hidden, pack)
+        if not layers:
+            return hidden[at]
+        with self.runtime.autocast():
+            return self._run_at(layers[-1], self._run(layers[:-1], hidden, pack), pack, at).float()
+
+    def _run_at(self, layer: Any, hidden: Tensor, pack: Pack, at: Tensor) -> Tensor:
+        """After attention a layer works token by token, so the unread ones can be skipped."""
+        if self.model.config.model_type == "distilbert":
+            mixed = layer.attention(hidden[None], pack=pack)[0][:, at]
+            mixed = layer.sa_layer_norm(mixed + hidden[at])
+            return layer.output_layer_norm(layer.ffn(mixed) + mixed)[0]
+        mixed = layer.attention.self(hidden[None], pack=pack)[0][:, at]
+        return layer.feed_forward_chunk(layer.attention.output(mixed, hidden[at]))[0]
 
     @torch.no_grad()
     def _run_frozen(self, pack: Pack) -> Tensor:
@@ -106,7 +127,7 @@ class PaddedEncoder(Encoder):
     def trunk(self, pack: Pack) -> Tensor:
         return self.model.get_input_embeddings()(pack.ids)
 
-    def top(self, hidden: Tensor, pack: Pack) -> Tensor:
+    def top(self, hidden: Tensor, pack: Pack, at: Tensor | None = None) -> Tensor:
         inputs: dict[str, Any] = {
             "inputs_embeds": pack.pad(hidden),
             "attention_mask": pack.mask.long(),
@@ -114,7 +135,8 @@ class PaddedEncoder(Encoder):
         if self.takes_types:
             inputs["token_type_ids"] = pack.pad(pack.types)
         with self.runtime.autocast():
-            return pack.unpad(self.model(**inputs).last_hidden_state).float()
+            states = pack.unpad(self.model(**inputs).last_hidden_state).float()
+        return states if at is None else states[at]
 
 
 def wrap_encoder(model: PreTrainedModel, runtime: Runtime) -> Encoder:

@@ -50,5 +50,14 @@ class Task(Protocol):
     def losses(self, outputs: Tensor, samples: list[Sample]) -> Tensor:
         """[B]: each sample's loss."""
 
+    def divergences(self, outputs: Tensor, others: Tensor, samples: list[Sample]) -> Tensor:
+        """[B]: how far apart two sets of outputs are, for SMART."""
+
+    def observe(self, outputs: Tensor, samples: list[Sample]) -> None:
+        """Sees each training output once."""
+
+    def observed(self) -> dict[str, float]:
+        """Scores for the outputs seen since the last call."""
+
     def evaluate(self, network: Network) -> Evaluation:
         """Scores on dev."""

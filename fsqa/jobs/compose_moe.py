@@ -14,9 +14,8 @@ from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ComposeParams, ExpertParams, QaData
 from fsqa.qa.mixture import Expert, Mixture
-from fsqa.qa.saved import save_mixture
 from fsqa.qa.scores import score_answers, summarise
-from fsqa.tracking.models import QA_SIGNATURE, logging_model
+from fsqa.tracking.models import log_model
 from fsqa.tracking.runs import CONFIG, ENTRY_POINT, PARENT, WINNER, Run, find_runs
 
 log = logging.getLogger(__name__)
@@ -63,8 +62,7 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
             )
         mixture = Mixture(base, windowing, routes, fallback)
 
-        with logging_model(run, QA_SIGNATURE) as folder:
-            save_mixture(mixture, folder, with_base=True)
+        log_model(run, mixture)
         run.log_table("candidates.json", table)
         recording.record_scores(run, "dev", summarise(rows))
         if fallback:
@@ -90,7 +88,7 @@ def _expert_runs(params: ComposeParams) -> list[Run]:
 def _candidate(run: Run, bench: Workbench, runtime: Runtime) -> Candidate:
     if run.tags.get(ENTRY_POINT) != ExpertParams.entry_point:
         raise InputError(f"experts: {run.id} is not a run of train-expert")
-    return Candidate(run, bench.model(run.id, runtime), run.read_json(recording.DOMAINS))
+    return Candidate(run, bench.mixture(run.id, runtime), run.read_json(recording.DOMAINS))
 
 
 def _require_compatible(candidates: list[Candidate]) -> None:

@@ -2,14 +2,18 @@
 
 import logging
 from collections.abc import Mapping
+from typing import Any
 
 from fsqa.data.splits import Split
+from fsqa.data.texts import TextSplit
 from fsqa.engine.devices import Runtime
 from fsqa.engine.loop import Kept
 from fsqa.engine.task import EpochReport, Evaluation, Listener
+from fsqa.jobs.survey import Survey
 from fsqa.jobs.workbench import RUN_ID
 from fsqa.tracking.models import protect_weights
 from fsqa.tracking.runs import Run
+from fsqa.tracking.saved import Model
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +25,7 @@ def epoch_scores_file(epoch: int) -> str:
     return f"scores/dev-epoch-{epoch}.json"
 
 
-def record_data(run: Run, splits: Mapping[str, Split | None]) -> None:
+def record_data(run: Run, splits: Mapping[str, Split | TextSplit | None]) -> None:
     for use, split in splits.items():
         if split:
             counts = {"examples": len(split.examples), "repaired": split.repaired}
@@ -55,6 +59,15 @@ def epoch_recorder(run: Run, headline: str) -> Listener:
 def record_best(run: Run, kept: Kept) -> None:
     epoch = kept.report.epoch
     run.log_metrics({"best/epoch": epoch} | kept.report.dev.named("best/dev"), epoch)
+
+
+def record_test(run: Run, model: Model, survey: Survey) -> None:
+    """Scores the kept weights on test, if there is any."""
+    if tests := survey.only_test():
+        record_data(run, tests)
+        examples: list[Any] = [example for split in tests.values() for example in split.examples]
+        epoch = int(run.fetch().data.metrics["best/epoch"])
+        record_scores(run, "test", model.evaluate(examples), epoch)
 
 
 def record_scores(run: Run, prefix: str, evaluation: Evaluation, step: int = 0) -> None:

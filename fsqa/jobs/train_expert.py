@@ -1,12 +1,13 @@
 """The `train-expert` entry point."""
 
 from fsqa.data.splits import Splits
-from fsqa.engine.devices import Runtime, choose_runtime
+from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import train
 from fsqa.errors import require_known
 from fsqa.jobs import recording
 from fsqa.jobs.augment import augment_examples
 from fsqa.jobs.context import Context
+from fsqa.jobs.survey import Survey
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ExpertParams
 from fsqa.qa.mixture import Expert, Mixture
@@ -21,15 +22,15 @@ from fsqa.tracking.runs import Run
 
 def train_expert(params: ExpertParams, context: Context) -> Run:
     bench, runtime = context.bench, choose_runtime(params)
-    splits, base = check_expert(params, bench, runtime)
+    survey = survey_expert(params, bench)
+    splits, base = bench.splits(params), bench.base(params.model, runtime)
     reader = base.student(params.train_layers, params.seed)
     params = params.with_lr(reader.encoder.trained_share)
     frozen = reader.encoder.frozen
-    test = None if context.is_trial else splits.test
 
     with context.tracked(params) as run:
         recording.record_base(run, base.source, base.revision, runtime)
-        recording.record_data(run, {"train": splits.train, "dev": splits.dev, "test": test})
+        recording.record_data(run, survey.without_test())
         bench.once(("room", id(base), splits.train.digest), reader.encoder.cache.make_room)
         task = _task(params, splits, base, bench, run)
         untrained = None
@@ -53,22 +54,23 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
         with run.logging_folder(WEIGHTS) as folder:
             save_mixture(model, folder, with_base=False)
         recording.record_best(run, kept)
-        if test:
-            recording.record_scores(run, "test", model.evaluate(test.examples), kept.report.epoch)
+        if not context.is_trial:
+            recording.record_test(run, model, survey)
     return run
 
 
-def check_expert(params: ExpertParams, bench: Workbench, runtime: Runtime) -> tuple[Splits, Base]:
+def survey_expert(params: ExpertParams, bench: Workbench) -> Survey:
     """Loads the data and the model, and refuses the settings that they cannot meet."""
     splits = bench.splits(params)
-    known = [f"dev/{name}" for name in metric_names(splits.dev.domains)]
-    require_known("select_by", params.select_by, known)
-    base = bench.base(params.model, runtime)
-    base.require_fit(params)
+    metrics = [f"dev/{name}" for name in metric_names(splits.dev.domains)]
+    require_known("select_by", params.select_by, metrics)
+    base = bench.base(params.model, choose_runtime(params))
+    base.reader.encoder.require_fit(params.max_length)
     base.reader.encoder.frozen_for(params.train_layers, adapting=base.answers_questions)
     if params.augment_count:
         bench.checkpoint(params.augment_model)
-    return splits, base
+    data = {use: split for use in ("train", "dev", "test") if (split := getattr(splits, use))}
+    return Survey(data, metrics, sum(len(e.question + e.context) for e in splits.train.examples))
 
 
 def _task(params: ExpertParams, splits: Splits, base: Base, bench: Workbench, run: Run) -> QaTask:

@@ -9,14 +9,17 @@ from typing import Any, TypeVar
 from fsqa.data.splits import Split, Splits, load_splits
 from fsqa.engine.checkpoints import Checkpoint, folder_checkpoint, hub_checkpoint
 from fsqa.engine.devices import Runtime
+from fsqa.engine.encoder import Encoder
 from fsqa.engine.manifest import SAVED_INSIDE, read_manifest
+from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
+from fsqa.multitask.model import MultitaskModel, load_encoder
 from fsqa.params import QaData, Windowing
 from fsqa.qa.answers import Answer, find_answers
 from fsqa.qa.mixture import Mixture
 from fsqa.qa.reader import Base, Reader, load_base
-from fsqa.qa.saved import load_mixture
 from fsqa.qa.windows import Window, cut_windows
+from fsqa.tracking.saved import Model, load_saved
 
 T = TypeVar("T")
 
@@ -47,22 +50,46 @@ class Workbench:
                 base = self._merged(checkpoint, runtime)
             else:
                 base = load_base(checkpoint, runtime)
-            base.reader.encoder.cache.budget = int(runtime.free_memory() * self.cache_share)
+            self._caching(base.reader.encoder)
             return base
 
         return self.once(("base", checkpoint, runtime), load)
 
-    def model(self, name: str, runtime: Runtime) -> Mixture:
-        """A model to answer with."""
+    def encoder(
+        self, name: str, runtime: Runtime
+    ) -> tuple[Encoder, Tokenizer, MultitaskModel | None]:
+        """A multitask model's start, and the earlier such model that it is from, if any."""
         checkpoint = self.checkpoint(name)
-        if not (manifest := read_manifest(checkpoint.folder)):
-            return Mixture.of_base(self.base(name, runtime))
-        return load_mixture(
-            checkpoint.folder, manifest, runtime, lambda source, at: self.base(source, runtime, at)
-        )
+
+        def load() -> tuple[Encoder, Tokenizer, MultitaskModel | None]:
+            earlier = self.model(name, runtime) if read_manifest(checkpoint.folder) else None
+            if isinstance(earlier, Mixture):
+                base = self.base(name, runtime)
+                return base.reader.encoder, base.tokenizer, None
+            if earlier:
+                return self._caching(earlier.encoder), earlier.tokenizer, earlier
+            encoder, tokenizer = load_encoder(checkpoint, runtime)
+            return self._caching(encoder), tokenizer, None
+
+        return self.once(("encoder", checkpoint, runtime), load)
+
+    def model(self, name: str, runtime: Runtime) -> Model:
+        """A model to predict with."""
+        folder = self.checkpoint(name).folder
+        saved = load_saved(folder, runtime, lambda source, at: self.base(source, runtime, at))
+        return saved or Mixture.of_base(self.base(name, runtime))
+
+    def mixture(self, name: str, runtime: Runtime) -> Mixture:
+        if not isinstance(model := self.model(name, runtime), Mixture):
+            raise InputError(f"model {name!r} is a multitask model, not a reader")
+        return model
+
+    def _caching(self, encoder: Encoder) -> Encoder:
+        encoder.cache.budget = int(encoder.runtime.free_memory() * self.cache_share)
+        return encoder
 
     def _merged(self, checkpoint: Checkpoint, runtime: Runtime) -> Base:
-        saved = self.model(checkpoint.source, runtime)
+        saved = self.mixture(checkpoint.source, runtime)
         if len(saved.experts) > 1:
             raise InputError(f"model {checkpoint.source!r} is a mixture; start from one expert")
         reader = Reader(saved.experts[0].reader.module, runtime)

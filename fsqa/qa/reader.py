@@ -13,7 +13,6 @@ from fsqa.engine.network import Network
 from fsqa.engine.packing import Pack
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
-from fsqa.params import Windowing
 from fsqa.qa.spans import PADDING
 
 
@@ -47,12 +46,6 @@ class Base:
             nn.init.normal_(weight, std=0.02)
             nn.init.zeros_(bias)
         return reader
-
-    def require_fit(self, windowing: Windowing) -> None:
-        if windowing.max_length > (limit := self.reader.encoder.max_length):
-            raise InputError(
-                f"max_length: {self.source} reads up to {limit} tokens, not {windowing.max_length}"
-            )
 
 
 def load_base(checkpoint: Checkpoint, runtime: Runtime) -> Base:

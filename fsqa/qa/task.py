@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fsqa.data.examples import Example
 from fsqa.engine.network import Network
+from fsqa.engine.smart import symmetric_kl
 from fsqa.engine.task import Evaluation, Sample
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.qa.answers import DEFAULT_ANSWER_TOKENS, Answer, find_answers
@@ -50,6 +51,16 @@ class QaTask:
     def losses(self, outputs: Tensor, samples: list[Sample]) -> Tensor:
         labels = torch.tensor([sample.target for sample in samples], device=outputs.device)
         return span_losses(outputs, labels)
+
+    def divergences(self, outputs: Tensor, others: Tensor, samples: list[Sample]) -> Tensor:
+        """The mean over start and end, as the loss is."""
+        return symmetric_kl(outputs, others, 1).mean(1)
+
+    def observe(self, outputs: Tensor, samples: list[Sample]) -> None:
+        """A window on its own has no score."""
+
+    def observed(self) -> dict[str, float]:
+        return {}
 
     def evaluate(self, network: Network) -> Evaluation:
         return self.score(find_answers(network, self.dev, self.dev_windows, self.max_answer_length))

@@ -7,8 +7,8 @@ from fsqa.data.examples import digest
 from fsqa.errors import FsqaError
 from fsqa.jobs.compose_moe import compose_moe
 from fsqa.jobs.context import Context
-from fsqa.jobs.publish import publish_trial
 from fsqa.jobs.recording import epoch_scores_file
+from fsqa.jobs.trainers import publish_trial
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ComposeParams, Hardware
 from fsqa.stats import corrected_score
@@ -30,7 +30,7 @@ def finish(searches: list[Search], record: Record, bench: Workbench) -> dict[str
     spec = plan.spec
     if spec.compose:
         ids = [run.id for run in winners]
-        tests = [part.test_digest for part in plan.parts]
+        tests = [part.test_digests for part in plan.parts]
         place = place_in_study(record, digest([ids, tests]), "mixture", record.run_id)
         hardware = {name: plan.target.fixed[name] for name in Hardware.model_fields}
         params = ComposeParams.parse({"experts": ids} | hardware)

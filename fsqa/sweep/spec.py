@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 import fsqa
 from fsqa.data.files import parse_yaml, read_settings
 from fsqa.errors import InputError, suggest
-from fsqa.params import Strict, Text
+from fsqa.params.types import Strict, Text
 
 _PACKAGE = Path(fsqa.__file__).parent
 # Inside the package in a wheel, and beside it in a checkout.

@@ -2,21 +2,24 @@
 
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import mlflow.pyfunc
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
 
 from fsqa.engine.manifest import SAVED_INSIDE
 from fsqa.errors import InputError
-from fsqa.tracking import store
+from fsqa.multitask.saved import save_multitask
+from fsqa.qa.mixture import Mixture
+from fsqa.qa.saved import save_mixture
+from fsqa.tracking import saved, store
 from fsqa.tracking.provenance import PACKAGE
 from fsqa.tracking.runs import Run
 
@@ -30,32 +33,38 @@ _IN_USE = "fsqa.in_use"
 
 _REQUIREMENTS = (
     "huggingface-hub mlflow numpy pandas platformdirs psutil pydantic safetensors tokenizers "
-    "torch transformers"
+    "pyyaml scikit-learn torch transformers"
 )
 
 
-def _columns(required: dict[str, str], optional: tuple[str, ...] = ()) -> Schema:
+def _columns(required: dict[str, Any], optional: tuple[str, ...] = ()) -> Schema:
     columns = [ColSpec(kind, name) for name, kind in required.items()]
     return Schema([*columns, *(ColSpec("string", name, required=False) for name in optional)])
 
 
-QA_SIGNATURE = ModelSignature(
+_QA_SIGNATURE = ModelSignature(
     _columns({"question": "string", "context": "string"}, ("domain", "id")),
     _columns(
         {"id": "string", "answer": "string", "start": "long", "end": "long"}
         | {"score": "double", "expert": "string"}
     ),
 )
+_MULTITASK_SIGNATURE = ModelSignature(
+    _columns({"task": "string", "text": "string"}, ("text_pair", "id")),
+    _columns({"id": "string", "task": "string", "prediction": AnyType(), "score": "double"}),
+)
 
 
-@contextmanager
-def logging_model(run: Run, signature: ModelSignature) -> Iterator[Path]:
-    """A folder to save a whole model in, which is then logged with fsqa's code beside it."""
+def log_model(run: Run, model: saved.Model) -> None:
+    """Logs a model that stands alone: its base, and fsqa's code, are inside it."""
     with TemporaryDirectory() as scratch, warnings.catch_warnings():
         # With an example, MLflow would load the whole model again to try it.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         folder = Path(scratch, "model")
-        yield folder
+        if isinstance(model, Mixture):
+            save_mixture(model, folder, with_base=True)
+        else:
+            save_multitask(model, folder)
         store.make_current()
         logged = store.client().create_logged_model(run.fetch().info.experiment_id, "model", run.id)
         Model.log(
@@ -66,7 +75,7 @@ def logging_model(run: Run, signature: ModelSignature) -> Iterator[Path]:
             python_model=str(Path(__file__).with_name("served.py")),
             artifacts={"model": str(folder)},
             code_paths=[str(PACKAGE)],
-            signature=signature,
+            signature=_QA_SIGNATURE if isinstance(model, Mixture) else _MULTITASK_SIGNATURE,
             # A local suffix such as "+cpu" names a build that PyPI does not have.
             pip_requirements=[
                 f"{n}=={version(n).partition('+')[0]}" for n in _REQUIREMENTS.split()
@@ -85,6 +94,8 @@ def register(run: Run, name: str) -> int:
     try:
         client.create_registered_model(name)
     except MlflowException as error:
+        if error.error_code == "INVALID_PARAMETER_VALUE":
+            raise InputError(f"name: {error.message}") from None
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     versions = [v for v in client.search_model_versions(f"run_id = '{run.id}'") if v.name == name]

@@ -1,93 +1,11 @@
 """Each entry point's parameters. The CLI, MLproject, study files and the docs all read these."""
 
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
-from fsqa.errors import located, suggest
-
-
-class Strict(BaseModel):
-    """Settings that a user writes: an unknown key is an error, and an empty value is unset."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in values:
-            if key not in known:
-                raise ValueError(f"unknown key {key!r}; {suggest(str(key), known)}")
-        # MLproject has no optional parameters, so an empty string stands for one left out.
-        return {key: value for key, value in values.items() if value not in ("", None)}
-
-    @classmethod
-    def parse(
-        cls, values: dict[str, Any], root: Path | None = None, source: str = "", key: str = ""
-    ) -> Self:
-        """Checks `values`, taking relative paths from `root`. Errors name `source` and `key`."""
-        with located(source, key):
-            return cls.model_validate(values, context=root)
-
-
-def split_paths(text: str, root: Path = Path()) -> list[Path]:
-    """The existing paths in a comma-separated list. A comma may also be part of a name."""
-    pieces, paths = text.split(","), []
-    while pieces:
-        for count in range(len(pieces), 0, -1):
-            name = ",".join(pieces[:count]).strip()
-            path = (root / Path(name).expanduser()).absolute()
-            if name and path.exists():
-                break
-        else:
-            raise ValueError(f"no such file or folder: {path}")
-        paths.append(path)
-        del pieces[:count]
-    return paths
-
-
-def _joined(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return str(value) if isinstance(value, Path | int) else value
-
-
-def _absolute_paths(text: str, info: ValidationInfo) -> str:
-    return ",".join(map(str, split_paths(text, info.context or Path())))
-
-
-def _absolute_if_folder(text: str, info: ValidationInfo) -> str:
-    folder = (info.context or Path()) / Path(text).expanduser()
-    return str(folder.absolute()) if folder.is_dir() else text
-
-
-def _count_or(*words: str, least: int) -> PlainValidator:
-    def check(value: Any) -> int | str:
-        if value in words:
-            return str(value)
-        if str(value).isdecimal() and int(value) >= least:
-            return int(value)
-        raise ValueError(f"must be {', '.join(words)} or a number from {least} up, not {value!r}")
-
-    return PlainValidator(check)
-
-
-Text = Annotated[str, BeforeValidator(_joined)]
-Paths = Annotated[Text, AfterValidator(_absolute_paths)]
-ModelName = Annotated[Text, AfterValidator(_absolute_if_folder)]
+from fsqa.params.tasks import Tasks
+from fsqa.params.types import CopyCount, ModelName, Paths, Strict, Text, count_or, with_default
 
 
 class Hardware(Strict):
@@ -97,11 +15,40 @@ class Hardware(Strict):
         description="cpu, mps, cuda or cuda:N. auto takes CUDA, else MPS, else the CPU.",
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="auto is bf16 on a GPU that has it, and fp32 elsewhere."
+        "auto",
+        description="auto is bf16 on a GPU that has it, unless that would lose smart_epsilon.",
     )
 
+    @property
+    def needs_fp32(self) -> bool:
+        return False
 
-class Training(Hardware):
+
+class Regularisation(Hardware):
+    smart_lambda: float = Field(0, ge=0, description="Weight of the smoothness term. 0 is off.")
+    smart_epsilon: float = Field(
+        1e-5, gt=0, description="The most that the perturbation moves any one value."
+    )
+    smart_iterations: int = Field(1, ge=1, description="Ascent steps that find the perturbation.")
+    smart_dropout: Literal["fresh", "shared"] = Field(
+        "fresh", description="Whether perturbed passes draw new dropout masks or reuse the clean."
+    )
+    bregman_mu: float = Field(0, ge=0, description="Weight of the Bregman term. 0 is off.")
+    bregman_beta: float = Field(0.99, gt=0, lt=1, description="The teacher's momentum.")
+
+    @property
+    def needs_fp32(self) -> bool:
+        """Near 1, bf16's values are 0.008 apart, so a smaller perturbation is rounded away."""
+        return self.smart_lambda > 0 and self.smart_epsilon < 0.01
+
+    @model_validator(mode="after")
+    def _epsilon_survives(self) -> Self:
+        if self.precision == "bf16" and self.needs_fp32:
+            raise ValueError("bf16 rounds away a smart_epsilon under 0.01; use precision auto")
+        return self
+
+
+class Training(Regularisation):
     model: ModelName = Field(
         "distilbert/distilbert-base-uncased-distilled-squad",
         description="The model to start from: a Hub id, a folder, a run id or models:/NAME@ALIAS.",
@@ -116,7 +63,7 @@ class Training(Hardware):
     steps_per_epoch: int | None = Field(
         None, ge=1, description="Optimiser steps between scorings. Unset, one pass over the data."
     )
-    train_layers: Annotated[int | str, _count_or("auto", "all", least=0)] = Field(
+    train_layers: Annotated[int | str, count_or("auto", "all", least=0)] = Field(
         "auto",
         description="How many top layers train; all adds the embeddings. "
         "auto is the top third of a trained reader, and all of a bare encoder.",
@@ -136,8 +83,8 @@ class Training(Hardware):
 
 
 class Augmentation(Strict):
-    augment_count: int = Field(
-        0, ge=0, le=100, description="Copies of each training question, one word changed in each."
+    augment_count: CopyCount = Field(
+        0, description="Copies of each training question, one word changed in each."
     )
     augment_mode: Literal["cosine", "softmax"] = Field(
         "cosine", description="Rank replacements by embedding similarity, or by probability."
@@ -194,9 +141,7 @@ class AugmentParams(Hardware, Augmentation, TrainData, EntryPoint):
 
     entry_point = "augment"
 
-    augment_count: int = Field(
-        3, ge=0, le=100, description=Augmentation.model_fields["augment_count"].description
-    )
+    augment_count: CopyCount = with_default(Augmentation, "augment_count", 3)
     output: Text | None = Field(
         None, description="The SQuAD JSON file to write. Unset, it is only logged on the run."
     )
@@ -208,7 +153,7 @@ class ExpertParams(Windowing, Augmentation, Training, QaData, EntryPoint):
     entry_point = "train-expert"
 
     batch_size: int = Field(16, ge=1, description="Windows in an optimiser step.")
-    max_answer_length: Annotated[int | str, _count_or("auto", least=1)] = Field(
+    max_answer_length: Annotated[int | str, count_or("auto", least=1)] = Field(
         "auto", description="In tokens. auto covers 99% of the training answers, and at least 30."
     )
 
@@ -237,6 +182,20 @@ class ComposeParams(Hardware, EntryPoint):
         return self
 
 
+class SmartParams(Training, EntryPoint):
+    """Fine-tune one encoder on classification and regression tasks, with SMART if wanted."""
+
+    entry_point = "train-smart"
+
+    tasks: Tasks = Field(description="A tasks file (YAML), or the mapping under its `tasks` key.")
+    model: ModelName = with_default(Training, "model", "google-bert/bert-base-uncased")
+    select_by: str = with_default(Training, "select_by", "dev/score")
+    max_length: int | None = Field(
+        None, ge=8, description="Tokens at which a text is cut. Unset, the model's limit, to 512."
+    )
+
+
 ENTRY_POINTS: dict[str, type[EntryPoint]] = {
-    params.entry_point: params for params in (AugmentParams, ExpertParams, ComposeParams)
+    params.entry_point: params
+    for params in (AugmentParams, ExpertParams, ComposeParams, SmartParams)
 }

@@ -1,0 +1,134 @@
+"""A SMART and Bregman step on three tasks: fsqa against one padded pass per task.
+
+    python benchmarks/smart_step.py DATA_DIR [--steps 6] [--profile]
+
+DATA_DIR holds the files that the study `smart-ablation` names. Both sides take the same batches,
+in turn, and the first step of each is not timed.
+"""
+
+import argparse
+import copy
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import AutoModel
+
+from fsqa.data.texts import load_tasks
+from fsqa.engine.checkpoints import hub_checkpoint
+from fsqa.engine.devices import choose_runtime
+from fsqa.engine.loop import Learner
+from fsqa.multitask.heads import Head
+from fsqa.multitask.model import MultitaskModel, load_encoder
+from fsqa.multitask.task import RoundRobin
+from fsqa.params import SmartParams
+from fsqa.sweep.spec import find_study, read_spec
+
+
+class Padded(nn.Module):
+    """The stock encoder, with a linear head per task."""
+
+    def __init__(self, folder, heads):
+        super().__init__()
+        self.encoder = AutoModel.from_pretrained(folder, add_pooling_layer=False)
+        size = self.encoder.config.hidden_size
+        self.heads = nn.ModuleList(nn.Linear(size, head.width) for head in heads)
+        self.dropout = nn.Dropout(0.1)
+
+    def forward(self, embedded, mask, task):
+        states = self.encoder.encoder(embedded, attention_mask=mask[:, None, None])
+        return self.heads[task](self.dropout(states.last_hidden_state[:, 0]))
+
+
+def divergence(a, b):
+    if a.shape[1] == 1:
+        return ((a - b) ** 2).sum(1)
+    return ((a.softmax(1) - b.softmax(1)) * (a.log_softmax(1) - b.log_softmax(1))).sum(1)
+
+
+def padded_stepper(folder, heads, params, device):
+    model = Padded(folder, heads).to(device).train()
+    teacher = copy.deepcopy(model).eval().requires_grad_(False)
+    optimizer = torch.optim.AdamW(model.parameters(), params.lr, eps=1e-6, fused=True)
+    epsilon = params.smart_epsilon
+
+    def pad(rows):
+        return nn.utils.rnn.pad_sequence([torch.tensor(r).long() for r in rows], True).to(device)
+
+    def step(batch):
+        for task, head in enumerate(heads):
+            samples = [sample for sample in batch if sample.target[0] == task]
+            ids, types = pad(s.tokens.ids for s in samples), pad(s.tokens.types for s in samples)
+            mask, y = ids != 0, torch.tensor([s.target[1] for s in samples], device=device)
+            x = model.encoder.embeddings(ids, types)
+            clean = model(x, mask, task)
+            d = (epsilon * torch.randn_like(x)).requires_grad_()
+            inner = divergence(model(x.detach() + d, mask, task), clean.detach()).sum()
+            (g,) = torch.autograd.grad(inner, d)
+            ascent = g / g.abs().amax((1, 2), keepdim=True).clamp_min(1e-30)
+            d = (d.detach() + 100 * epsilon * ascent).clamp(-epsilon, epsilon)
+            with torch.no_grad():
+                taught = teacher(teacher.encoder.embeddings(ids, types), mask, task)
+            if head.labels:
+                loss = nn.functional.cross_entropy(clean, y)
+            else:
+                loss = nn.functional.mse_loss(clean[:, 0], y)
+            loss = loss + params.smart_lambda * divergence(model(x + d, mask, task), clean).mean()
+            loss = loss + params.bregman_mu * divergence(clean, taught).mean()
+            (loss / len(heads)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        with torch.no_grad():
+            for own, students in zip(teacher.parameters(), model.parameters(), strict=True):
+                own.lerp_(students, 1 - params.bregman_beta)
+
+    return step
+
+
+def timed(function, *arguments):
+    started = time.perf_counter()
+    function(*arguments)
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.perf_counter() - started
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data_dir", type=Path)
+    parser.add_argument("--steps", type=int, default=6)
+    parser.add_argument("--profile", action="store_true", help="Also profile one fsqa step.")
+    arguments = parser.parse_args()
+
+    study = read_spec(find_study("smart-ablation"))
+    params = SmartParams.parse(study.params | study.configurations[-1], arguments.data_dir)
+    runtime, checkpoint = choose_runtime(params), hub_checkpoint(params.model)
+    data = load_tasks(params.tasks)
+    heads = [Head.fitted(name, task) for name, task in data.items()]
+    model = MultitaskModel(*load_encoder(checkpoint, runtime), heads, 512).fork(0)
+    tokens = {
+        (name, use): model.tokenize(getattr(task, use).examples)
+        for name, task in data.items()
+        for use in ("train", "dev")
+    }
+    task = RoundRobin(model, data, tokens)
+    learner = Learner(model, task, params)
+    model.use_dropout(True)
+    theirs = padded_stepper(checkpoint.folder, heads, params, runtime.device)
+
+    batches = list(islice(task.batches(np.random.default_rng(0)), arguments.steps + 1))
+    times = [(timed(learner.step, batch, params.lr), timed(theirs, batch)) for batch in batches]
+    ours, baseline = np.mean(times[1:], 0)
+    print(f"fsqa {ours:.2f} s a step, padded {baseline:.2f} s: {baseline / ours:.2f}x")
+    if arguments.profile:
+        with torch.profiler.profile() as profile:
+            learner.step(batches[-1], params.lr)
+        print(profile.key_averages().table(sort_by="self_cpu_time_total", row_limit=12))
+
+
+if __name__ == "__main__":
+    main()

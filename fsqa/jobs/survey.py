@@ -1,0 +1,25 @@
+"""What a trainer's parameters lead to, found out without training."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fsqa.data.splits import Split
+from fsqa.data.texts import TextSplit
+
+
+@dataclass(frozen=True)
+class Survey:
+    # By use: "train", "dev" and "test", each followed by "/TASK" where there are tasks.
+    data: Mapping[str, Split | TextSplit]
+    # The metrics that each epoch logs, beyond the loop's own.
+    metrics: list[str]
+    # Characters in a pass over the training data.
+    cost: int = 1
+    # Whatever else shapes the training and is neither a parameter nor in the data's digests.
+    settings: dict[str, int] = field(default_factory=dict)
+
+    def without_test(self) -> dict[str, Split | TextSplit]:
+        return {use: split for use, split in self.data.items() if not use.startswith("test")}
+
+    def only_test(self) -> dict[str, Split | TextSplit]:
+        return {use: split for use, split in self.data.items() if use.startswith("test")}

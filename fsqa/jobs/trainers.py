@@ -1,0 +1,41 @@
+"""The entry points that train, which a study can therefore sweep."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fsqa.engine.devices import choose_runtime
+from fsqa.jobs import recording
+from fsqa.jobs.context import Context
+from fsqa.jobs.survey import Survey
+from fsqa.jobs.train_expert import survey_expert, train_expert
+from fsqa.jobs.train_smart import survey_smart, train_smart
+from fsqa.jobs.workbench import Workbench
+from fsqa.params import ExpertParams, SmartParams
+from fsqa.tracking.models import has_model, log_model
+from fsqa.tracking.runs import CONFIG, Run
+
+
+@dataclass(frozen=True)
+class Trainer:
+    params: type[ExpertParams] | type[SmartParams]
+    train: Callable[[Any, Context], Run]
+    survey: Callable[[Any, Workbench], Survey]
+
+
+TRAINERS = {
+    ExpertParams.entry_point: Trainer(ExpertParams, train_expert, survey_expert),
+    SmartParams.entry_point: Trainer(SmartParams, train_smart, survey_smart),
+}
+
+
+def publish_trial(run: Run, bench: Workbench) -> None:
+    """Scores a study's winner on test, which as a trial it never saw, and logs its model."""
+    if has_model(run):
+        return
+    config = run.read_json(CONFIG)
+    trainer = TRAINERS[config["entry_point"]]
+    params = trainer.params.parse(config["params"], source=f"run {run.id}")
+    model = bench.model(run.id, choose_runtime(params))
+    recording.record_test(run, model, trainer.survey(params, bench))
+    log_model(run, model)

@@ -1,0 +1,1 @@
+"""One encoder with a head per classification or regression task."""

@@ -1,0 +1,80 @@
+"""The tasks' heads, side by side in one linear layer, and their mathematics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fsqa.data.texts import Label, TaskData
+from fsqa.engine.smart import symmetric_kl
+
+# The logit of another task's column: no probability, yet finite.
+_ELSEWHERE = -1e9
+
+
+@dataclass(frozen=True)
+class Head:
+    task: str
+    # 1 for single texts, 2 for pairs.
+    texts: int
+    # A classifier's labels, in the order of its outputs. Empty for regression.
+    labels: list[Label]
+    # Regression learns (label - mean) / deviation, so no task's units outweigh the others.
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    @classmethod
+    def fitted(cls, task: str, data: TaskData) -> "Head":
+        values: list[Any] = [example.label for example in data.train.examples]
+        if data.spec.kind == "regression":
+            return cls(task, len(data.spec.text), [], fmean(values), pstdev(values))
+        labels = sorted(set(values), key=lambda label: (isinstance(label, str), label))
+        return cls(task, len(data.spec.text), labels)
+
+    @property
+    def width(self) -> int:
+        return len(self.labels) or 1
+
+    def target(self, label: Any) -> float:
+        return self.labels.index(label) if self.labels else (label - self.mean) / self.deviation
+
+    def label(self, target: float) -> Label:
+        return self.labels[int(target)] if self.labels else target * self.deviation + self.mean
+
+
+class Columns:
+    """Each function takes outputs [B, all heads' widths] and each row's task index [B]."""
+
+    def __init__(self, heads: Sequence[Head], device: torch.device) -> None:
+        widths = torch.tensor([head.width for head in heads])
+        owners = torch.arange(len(heads)).repeat_interleave(widths)
+        self._own = (owners == torch.arange(len(heads))[:, None]).to(device)
+        self._first = (widths.cumsum(0) - widths).to(device)
+        self._classifies = torch.tensor([bool(head.labels) for head in heads], device=device)
+
+    def losses(self, outputs: Tensor, tasks: Tensor, targets: Tensor) -> Tensor:
+        """[B]: -log p(target) for a class, and (output - target)^2 for regression."""
+        classifies = self._classifies[tasks]
+        column = self._first[tasks] + torch.where(classifies, targets, 0).long()
+        log_p = self._logits(outputs, tasks).log_softmax(1).gather(1, column[:, None])[:, 0]
+        return torch.where(classifies, -log_p, (self._values(outputs, tasks) - targets) ** 2)
+
+    def divergences(self, outputs: Tensor, others: Tensor, tasks: Tensor) -> Tensor:
+        """[B]: symmetric KL for classes, and (p - q)^2 for regression."""
+        kl = symmetric_kl(self._logits(outputs, tasks), self._logits(others, tasks), 1)
+        return torch.where(self._classifies[tasks], kl, self._values(outputs - others, tasks) ** 2)
+
+    def predictions(self, outputs: Tensor, tasks: Tensor) -> Tensor:
+        """[B, (the predicted target, its probability)]."""
+        probability, column = self._logits(outputs, tasks).softmax(1).max(1)
+        classes, values = column - self._first[tasks], self._values(outputs, tasks)
+        return torch.stack([torch.where(self._classifies[tasks], classes, values), probability], 1)
+
+    def _logits(self, outputs: Tensor, tasks: Tensor) -> Tensor:
+        return outputs.masked_fill(~self._own[tasks], _ELSEWHERE)
+
+    def _values(self, outputs: Tensor, tasks: Tensor) -> Tensor:
+        return outputs.gather(1, self._first[tasks, None])[:, 0]

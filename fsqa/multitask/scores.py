@@ -1,0 +1,38 @@
+"""Accuracy, macro F1 and Pearson's r."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+from sklearn.metrics import f1_score
+
+from fsqa.multitask.heads import Head
+
+
+def main_metric(head: Head) -> str:
+    return f"{head.task}/{'accuracy' if head.labels else 'pearson'}"
+
+
+def metric_names(heads: Sequence[Head]) -> list[str]:
+    return ["score", *map(main_metric, heads), *(f"{h.task}/f1" for h in heads if h.labels)]
+
+
+def score_tasks(
+    heads: Sequence[Head], outcomes: Sequence[tuple[int, float, float]]
+) -> dict[str, float]:
+    """From each example's (task index, target, predicted target). `score` is the tasks' mean."""
+    tasks, targets, predictions = np.array(outcomes).T
+    metrics = {}
+    present = [(at, head) for at, head in enumerate(heads) if at in tasks]
+    for at, head in present:
+        true, predicted = targets[tasks == at], predictions[tasks == at]
+        if head.labels:
+            metrics[main_metric(head)] = float((true == predicted).mean())
+            metrics[f"{head.task}/f1"] = float(f1_score(true, predicted, average="macro"))
+        else:
+            # r is undefined where one side is constant, which shows no relation either.
+            varies = np.ptp(true) and np.ptp(predicted)
+            metrics[main_metric(head)] = (
+                float(np.corrcoef(true, predicted)[0, 1]) if varies else 0.0
+            )
+    return {"score": fmean(metrics[main_metric(head)] for _, head in present)} | metrics

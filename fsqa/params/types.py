@@ -1,0 +1,96 @@
+"""The kinds of value that settings are made of, and the checks that all settings share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from fsqa.errors import located, suggest
+
+
+class Strict(BaseModel):
+    """Settings that a user writes: an unknown key is an error, and an empty value is unset."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in values:
+            if key not in known:
+                raise ValueError(f"unknown key {key!r}; {suggest(str(key), known)}")
+        # MLproject has no optional parameters, so an empty string stands for one left out.
+        return {key: value for key, value in values.items() if value not in ("", None)}
+
+    @classmethod
+    def parse(
+        cls, values: dict[str, Any], root: Path | None = None, source: str = "", key: str = ""
+    ) -> Self:
+        """Checks `values`, taking relative paths from `root`. Errors name `source` and `key`."""
+        with located(source, key):
+            return cls.model_validate(values, context=root)
+
+
+def split_paths(text: str, root: Path = Path()) -> list[Path]:
+    """The existing paths in a comma-separated list. A comma may also be part of a name."""
+    pieces, paths = text.split(","), []
+    while pieces:
+        for count in range(len(pieces), 0, -1):
+            name = ",".join(pieces[:count]).strip()
+            path = (root / Path(name).expanduser()).absolute()
+            if name and path.exists():
+                break
+        else:
+            raise ValueError(f"no such file or folder: {path}")
+        paths.append(path)
+        del pieces[:count]
+    return paths
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value) if isinstance(value, Path | int) else value
+
+
+def absolute_paths(text: str, info: ValidationInfo) -> str:
+    return ",".join(map(str, split_paths(text, info.context or Path())))
+
+
+def _absolute_if_folder(text: str, info: ValidationInfo) -> str:
+    folder = (info.context or Path()) / Path(text).expanduser()
+    return str(folder.absolute()) if folder.is_dir() else text
+
+
+def count_or(*words: str, least: int) -> PlainValidator:
+    def check(value: Any) -> int | str:
+        if value in words:
+            return str(value)
+        if str(value).isdecimal() and int(value) >= least:
+            return int(value)
+        raise ValueError(f"must be {', '.join(words)} or a number from {least} up, not {value!r}")
+
+    return PlainValidator(check)
+
+
+def with_default(owner: type[BaseModel], name: str, default: Any) -> Any:
+    """An inherited parameter's help, with another default. Bounds belong in its type."""
+    return Field(default, description=owner.model_fields[name].description)
+
+
+Text = Annotated[str, BeforeValidator(_joined)]
+Paths = Annotated[Text, AfterValidator(absolute_paths)]
+CopyCount = Annotated[int, Field(ge=0, le=100)]
+ModelName = Annotated[Text, AfterValidator(_absolute_if_folder)]

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+import torch
+from conftest import CPU, refusal, sample
+from transformers import AutoModelForQuestionAnswering
+
+from fsqa.engine import attention
+from fsqa.engine.devices import Runtime, choose_runtime
+from fsqa.engine.dropout import dropout
+from fsqa.engine.encoder import PackedEncoder, PaddedEncoder
+from fsqa.engine.packing import Pack, Tokens, packs
+from fsqa.params import Hardware, Windowing
+from fsqa.qa.spans import span_losses
+from fsqa.qa.windows import cut_windows
+
+
+def some_windows(base):
+    return [group[0] for group in cut_windows(sample()[::17], base.tokenizer, Windowing())]
+
+
+def pack_of(windows):
+    return Pack([window.tokens for window in windows], CPU.device)
+
+
+@pytest.mark.parametrize("per_sequence", [True, False])
+@pytest.mark.parametrize("architecture", ["distilbert", "bert", "roberta", "electra"])
+def test_packed_equals_padded_in_logits_and_gradients(
+    tiny, tiny_base, monkeypatch, architecture, per_sequence
+):
+    monkeypatch.setattr(attention, "_WORTH_A_CALL", 0 if per_sequence else 10**9)
+    base = tiny_base(architecture)
+    reader = base.student("all", 0)
+    assert type(reader.encoder) is (PaddedEncoder if architecture == "electra" else PackedEncoder)
+    reader.module.requires_grad_()
+    windows = some_windows(base)
+    labels = torch.tensor([window.label for window in windows])
+    logits = reader(pack_of(windows))
+    span_losses(logits, labels).sum().backward()
+
+    stock = AutoModelForQuestionAnswering.from_pretrained(tiny(architecture)).eval()
+    examples = sample()[::17]
+    inputs = base.tokenizer.pretrained(
+        [e.question for e in examples],
+        [e.context for e in examples],
+        padding=True,
+        return_tensors="pt",
+    )
+    assert len({len(window.tokens) for window in windows}) > 3
+    if architecture == "distilbert":
+        inputs.pop("token_type_ids")
+    outputs, real = stock(**inputs), inputs["attention_mask"].bool()
+    expected = torch.stack([outputs.start_logits, outputs.end_logits], 2)
+    span_losses(expected.masked_fill(~real[..., None], -torch.inf), labels).sum().backward()
+
+    torch.testing.assert_close(logits[real], expected[real], atol=1e-4, rtol=1e-4)
+    gradients = {name: weight.grad for name, weight in reader.trained().items()}
+    wanted = {name: weight.grad for name, weight in stock.named_parameters()}
+    torch.testing.assert_close(gradients, wanted, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("per_sequence", [True, False])
+def test_attention_with_dropout_is_the_same_attention(monkeypatch, per_sequence):
+    monkeypatch.setattr(attention, "_WORTH_A_CALL", 0 if per_sequence else 10**9)
+    pack = Pack([Tokens(np.zeros(n, np.int32), np.zeros(n, np.int8)) for n in (3, 7)], CPU.device)
+    tensors = torch.randn(3, 1, 2, 10, 4).unbind()
+    plain, dropped = (
+        attention.packed_attention(None, *tensors, None, pack=pack, scaling=0.5, dropout=p)[0]
+        for p in (0.0, 1e-9)
+    )
+    torch.testing.assert_close(dropped, plain)
+
+
+@pytest.mark.parametrize("budget", [10**9, 30_000])
+def test_cached_equals_uncached_within_the_budget(tiny_base, budget):
+    base = tiny_base()
+    reader, windows = base.student(1, 0), some_windows(base)
+    reader.use_dropout(True)
+    expected = reader.encoder.trunk(pack_of(windows))
+    cache = base.reader.encoder.cache
+    cache.budget = budget
+    reader.encoder.trunk(pack_of(windows[1:4]))
+    for _ in range(2):
+        torch.testing.assert_close(reader.encoder.trunk(pack_of(windows)), expected)
+    assert 0 < cache.used <= min(budget, expected.nbytes)
+
+
+def test_another_student_finds_the_trunk_in_the_cache(tiny_base):
+    base = tiny_base()
+    base.reader.encoder.cache.budget = 10**9
+    pack = pack_of(some_windows(base))
+    base.student(1, 0)(pack)
+    other, calls = base.student(1, 1), []
+    other.encoder.layers[0].register_forward_hook(lambda *_: calls.append(1))
+    other(pack)
+    assert not calls
+
+
+@pytest.mark.parametrize("architecture", ["bert", "electra"])
+def test_a_student_owns_its_top_and_shares_the_rest(tiny_base, architecture):
+    base = tiny_base(architecture)
+    student = base.student("auto", 0)
+    theirs = dict(base.reader.module.named_parameters())
+    own = {n for n, p in student.module.named_parameters() if p.data_ptr() != theirs[n].data_ptr()}
+    assert own == set(student.trained())
+    assert own == {name for name in theirs if ".layer.2." in name or "qa_outputs" in name}
+
+
+def test_a_bare_encoder_trains_whole(tiny_base):
+    base = tiny_base("bert", "")
+    assert not base.answers_questions
+    assert len(base.student("auto", 0).trained()) == len(list(base.reader.module.parameters()))
+    assert "3 separate layers" in refusal(base.student, 4, 0)
+
+
+def test_micro_batches_hold_each_sequence_once_near_the_budget():
+    lengths = np.random.default_rng(0).integers(1, 385, 200)
+    sequences = [Tokens(np.zeros(n, np.int32), np.zeros(n, np.int8)) for n in lengths]
+    made = list(packs(sequences, CPU))
+    assert sorted(index for indices, _ in made for index in indices) == list(range(200))
+    assert all(abs(sum(pack.lengths) - CPU.token_budget) < 450 for _, pack in made)
+    assert not list(packs([], CPU))
+
+
+def test_dropout_keeps_the_rate_and_the_mean():
+    torch.manual_seed(0)
+    dropped = dropout(torch.ones(999, 1001), 0.1)
+    assert (dropped == 0).float().mean() == pytest.approx(0.1, abs=0.002)
+    assert dropped.mean() == pytest.approx(1, abs=0.002)
+
+
+def test_bf16_is_close_to_fp32(tiny_base):
+    base = tiny_base("bert")
+    reader, pack = base.student(1, 0), pack_of(some_windows(base))
+    exact = reader(pack)
+    reader.encoder.runtime = Runtime(CPU.device, bf16=True)
+    assert 0 < (reader(pack) - exact).abs().max() < 0.3
+
+
+def test_a_missing_device_is_named():
+    assert "no cuda:99" in refusal(choose_runtime, Hardware(device="cuda:99"))

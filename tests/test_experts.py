@@ -1,0 +1,180 @@
+"""train-expert and compose-moe, with what they track."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import DOMAINS, ROOT, SAMPLE, all_runs, cli, refusal, sample
+
+import fsqa
+from fsqa.data.squad import squad_document
+from fsqa.tracking.models import register
+from fsqa.tracking.runs import Run, safe_key
+
+DEV = SAMPLE / "dev"
+
+
+def scores(metrics):
+    return {name: value for name, value in metrics.items() if "per_second" not in name}
+
+
+def test_a_run_records_its_curve_data_model_and_code(quick):
+    result = fsqa.train_expert(**quick, test=SAMPLE / "test", augment_count=1)
+    run, metrics = Run(result["run_id"]), result["metrics"]
+    stored = run.fetch()
+    assert stored.info.status == "FINISHED"
+    assert stored.data.params["lr"] == "0.01"
+    assert list(run.history("dev/parcels/f1")) == [0, 1, 2]
+    assert list(run.history("train/loss")) == [1, 2]
+    assert len(run.history("test/f1")) == 1
+    assert metrics["best/dev/f1"] == max(run.history("dev/f1").values()) > run.history("dev/f1")[0]
+    for epoch, f1 in run.history("dev/f1").items():
+        rows = run.read_table(f"scores/dev-epoch-{epoch}.json")
+        assert [row["id"] for row in rows] == [e.id for e in sample("dev")]
+        assert sum(row["f1"] for row in rows) / len(rows) == pytest.approx(f1)
+    assert len({i.dataset.digest for i in stored.inputs.dataset_inputs}) == 3
+    assert len(run.tags["fsqa.base.revision"]) == 40
+    assert run.tags["fsqa.version"] == fsqa.__version__
+    assert {row["domain"] for row in run.read_table("replacements.json")} == set(DOMAINS)
+    assert fsqa.evaluate(run.id, DEV)["metrics"]["f1"] == metrics["best/dev/f1"]
+
+
+def test_mlflow_run_gives_what_the_direct_command_gives(quick, home):
+    settings = quick | {"lr": "0.00900", "domain": "parcels", "augment_count": 1}
+    options = [part for k, v in settings.items() for part in (f"--{k.replace('_', '-')}", v)]
+    direct = json.loads(cli("train-expert", *options, "--json").stdout)
+    command = ["mlflow", "run", ROOT, "-e", "train-expert", "--env-manager", "local"]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(
+        [sys.executable, "-m", *command, *(f"-P{k}={v}" for k, v in settings.items())],
+        check=True,
+        env=os.environ | {"PATH": path},
+    )
+    [other] = [Run(r.info.run_id) for r in all_runs() if r.info.run_id != direct["run_id"]]
+    assert other.summary()["params"] == direct["params"]
+    assert scores(other.summary()["metrics"]) == scores(direct["metrics"])
+
+
+def test_the_registered_mixture_scores_what_its_experts_scored(quick, home):
+    base = shutil.copytree(quick["model"], home / "base")
+    experts = {
+        domain: fsqa.train_expert(**quick | {"model": base}, domain=domain, train_layers=layers)
+        for domain, layers in zip(DOMAINS, (1, 2, "all"), strict=True)
+    }
+    composed = fsqa.compose_moe(experts=[e["run_id"] for e in experts.values()])
+    assert register(Run(composed["run_id"]), "m") == register(Run(composed["run_id"]), "m") == 1
+    shutil.rmtree(base)
+
+    found = json.loads(cli("evaluate", "models:/m@challenger", "--data", DEV, "--json").stdout)
+    assert found["count"] == len(sample("dev"))
+    for domain, expert in experts.items():
+        best, curve = expert["metrics"]["best/dev/f1"], Run(expert["run_id"]).history("dev/f1")
+        assert found["metrics"][f"{domain}/f1"] == composed["metrics"][f"dev/{domain}/f1"] == best
+        assert composed["metrics"][f"base/dev/{domain}/f1"] == curve[0] < best
+
+    rows = fsqa.predict("models:/m/1", DEV)
+    for row, asked in zip(rows, sample("dev"), strict=True):
+        assert (row["id"], row["expert"]) == (asked.id, asked.domain)
+        assert asked.context[row["start"] : row["end"]] == row["answer"]
+    [unknown] = fsqa.predict("models:/m/1", question="ETA?", context="In May.", domain="other")
+    assert unknown["expert"] == "base"
+
+    script = """
+import json, sys, mlflow.pyfunc, pandas
+model = mlflow.pyfunc.load_model("models:/m@challenger")
+assert "mlruns" in sys.modules["fsqa"].__file__, "the model should run its own copy of the code"
+print(model.predict(pandas.DataFrame(json.load(sys.stdin))).to_json(orient="records"))
+"""
+    asked = [{k: getattr(e, k) for k in ("question", "context", "domain")} for e in sample("dev")]
+    served = subprocess.check_output(
+        [sys.executable, "-c", script], input=json.dumps(asked).encode()
+    )
+    assert [row["answer"] for row in json.loads(served)] == [row["answer"] for row in rows]
+
+
+def test_compose_keeps_the_base_unless_an_expert_beats_it(quick):
+    idle = fsqa.train_expert(**quick | {"epochs": 0})["run_id"]
+    good = fsqa.train_expert(**quick, domain="recipes")["run_id"]
+    mixture = fsqa.load_model(fsqa.compose_moe(experts=f"{idle}, {good}", dev=DEV)["run_id"])
+    chosen = {domain: expert.run_id for domain, expert in mixture.routes.items()}
+    assert chosen == {"incidents": None, "parcels": None, "recipes": good}
+
+
+def test_experts_that_cannot_share_a_model_are_refused(quick, tiny):
+    idle = quick | {"epochs": 0}
+    first = fsqa.train_expert(**idle)["run_id"]
+    for change, cause in [
+        ({"max_length": 200}, "one max_length"),
+        ({"model": tiny("bert")}, "one base"),
+        ({"dev": None}, "differ in their dev"),
+    ]:
+        other = fsqa.train_expert(**idle | change)["run_id"]
+        assert cause in refusal(fsqa.compose_moe, experts=[first, other])
+    assert "no run" in refusal(fsqa.compose_moe, experts="0" * 32)
+
+
+def test_a_bare_encoder_becomes_a_base_for_experts(quick, tiny):
+    bare = tiny("bert", "")
+    assert "bare encoder" in refusal(fsqa.evaluate, bare, DEV)
+    general = fsqa.train_expert(**quick | {"model": bare})
+    expert = fsqa.train_expert(**quick | {"model": general["run_id"]}, domain="parcels")
+    assert Run(expert["run_id"]).history("dev/f1")[0] == general["metrics"]["best/dev/parcels/f1"]
+    mixture = fsqa.compose_moe(experts=expert["run_id"])["run_id"]
+    found = fsqa.evaluate(mixture, DEV)["metrics"]
+    assert found["parcels/f1"] == expert["metrics"]["best/dev/f1"]
+    assert found["recipes/f1"] == general["metrics"]["best/dev/recipes/f1"]
+
+
+def test_an_expert_refuses_a_base_that_has_changed(quick, tiny, home):
+    base = shutil.copytree(quick["model"], home / "base")
+    run = fsqa.train_expert(**quick | {"model": base, "epochs": 0})["run_id"]
+    shutil.copy(tiny("bert") / "model.safetensors", base)
+    assert "has changed" in refusal(fsqa.evaluate, run, DEV)
+
+
+def test_an_expert_learns_to_give_no_answer(quick):
+    asked = [e for e in sample() if e.domain == "recipes"]
+    asked += [fsqa.Example("RCA?", e.context, "none", e.domain, ("",)) for e in asked[::2]]
+    Path("v2.json").write_text(json.dumps(squad_document(asked)))
+    result = fsqa.train_expert(**quick | {"train": "v2.json", "dev": "v2.json", "epochs": 4})
+    assert (
+        fsqa.evaluate(result["run_id"], "v2.json")["metrics"]["f1"]
+        == result["metrics"]["best/dev/f1"]
+    )
+    rows = fsqa.predict(result["run_id"], "v2.json")
+    silent = [row["id"].startswith("none") for row in rows if not row["answer"]]
+    assert sum(silent) > len(silent) / 2
+
+
+def test_any_domain_name_can_be_tracked(quick):
+    document = json.loads((SAMPLE / "train/parcels.json").read_text())
+    document["data"][0]["domain"] = name = "Q&A (2026), ../final"
+    Path("odd.json").write_text(json.dumps(document))
+    result = fsqa.train_expert(**quick | {"train": "odd.json", "dev": None, "epochs": 0})
+    assert result["metrics"][safe_key(f"dev/{name}/f1")] == result["metrics"]["dev/f1"]
+    assert safe_key("dev/a&b/f1") != safe_key("dev/a+b/f1")
+
+
+def test_bad_settings_leave_no_run_and_a_failure_leaves_no_weights(quick):
+    assert "reads up to 512" in refusal(fsqa.train_expert, **quick, max_length=600)
+    assert "did you mean 'dev/em'" in refusal(fsqa.train_expert, **quick, select_by="dev/e")
+    assert not all_runs()
+    with pytest.raises(fsqa.FsqaError, match="diverged"):
+        fsqa.train_expert(**quick | {"lr": 1e30})
+    [run] = all_runs()
+    assert run.info.status == "FAILED"
+    assert "diverged" in run.data.tags["fsqa.cause"]
+    assert "no weights" in refusal(fsqa.load_model, run.info.run_id)
+
+
+def test_fsqa_home_holds_everything(quick, home, monkeypatch):
+    monkeypatch.setenv("FSQA_HOME", str(home / "my 100% work?"))
+    before = set(home.iterdir())
+    run = fsqa.train_expert(**quick | {"epochs": 0})["run_id"]
+    fsqa.load_model(fsqa.compose_moe(experts=run)["run_id"])
+    assert set(home.iterdir()) - before == {home / "my 100% work?"}
+    assert {p.name for p in (home / "my 100% work?").iterdir()} >= {"mlflow.db", "mlruns"}

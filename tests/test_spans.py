@@ -1,0 +1,121 @@
+"""Windows, decoding and scores."""
+
+import numpy as np
+import pytest
+import torch
+from conftest import example, sample
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fsqa.data.examples import Example
+from fsqa.engine.packing import Pack
+from fsqa.params import Windowing
+from fsqa.qa.answers import Answer, find_answers
+from fsqa.qa.scores import best_null_threshold, score_answer
+from fsqa.qa.spans import best_spans
+from fsqa.qa.task import usual_answer_length
+from fsqa.qa.windows import NO_ANSWER, cut_windows
+from fsqa.stats import corrected_score
+
+SMALL = Windowing(max_length=32, overlap=8)
+
+
+@pytest.fixture(scope="module", params=["bert", "roberta"])
+def base(request, tiny_base):
+    return tiny_base(request.param)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 12), st.integers(1, 15))
+def test_the_decoder_equals_brute_force(seed, length, limit):
+    generator = torch.Generator().manual_seed(seed)
+    logits = torch.randn(5, length, 2, generator=generator)
+    bounds = torch.randint(length + 1, (5, 2), generator=generator).sort().values
+    sums, spans = best_spans(logits, bounds, limit)
+    for row, (low, high), total, span in zip(logits, bounds.tolist(), sums, spans, strict=True):
+        allowed = [(i, j) for i in range(low, high) for j in range(i, min(i + limit, high))]
+        if allowed:
+            assert tuple(span.tolist()) == max(allowed, key=lambda s: row[s[0], 0] + row[s[1], 1])
+        else:
+            assert total == -torch.inf
+
+
+def test_the_answer_is_the_best_span_of_any_window(base):
+    examples = sample()[::20]
+    windows = cut_windows(examples, base.tokenizer, SMALL)
+    assert max(map(len, windows)) > 1
+    for answer, group, asked in zip(
+        find_answers(base.reader, examples, windows, 4), windows, examples, strict=True
+    ):
+        spans = []
+        for window in group:
+            logits = base.reader(Pack([window.tokens], torch.device("cpu")))[0]
+            inside = range(window.start, window.start + len(window.offsets))
+            pairs = [(i, j) for i in inside for j in inside if 0 <= j - i < 4]
+            spans += [(logits[i, 0] + logits[j, 1], window.characters(i, j)) for i, j in pairs]
+        start, end = max(spans)[1]
+        assert answer.text == asked.context[start:end].strip()
+
+
+@given(st.integers(1, 90), st.integers(1, 60), st.data())
+def test_windows_cover_the_passage_and_label_the_answer(base, words, question_words, data):
+    at = data.draw(st.integers(0, words - 1))
+    context = " ".join("flour rice" if n == at else "the" for n in range(words))
+    asked = example("team " * question_words, context, "flour rice")
+    [windows] = cut_windows([asked], base.tokenizer, SMALL)
+    every = base.tokenizer.encode([context])[context].offsets.tolist()
+    assert {tuple(o) for w in windows for o in w.offsets.tolist()} == set(map(tuple, every))
+    assert all(len(window.tokens) <= SMALL.max_length for window in windows)
+    labelled = {w.characters(*w.label) for w in windows if w.label != NO_ANSWER}
+    assert labelled == {asked.spans[0]}
+
+
+@given(st.text(), st.text(max_size=200))
+def test_any_text_gives_an_answer_that_is_in_its_passage(base, question, context):
+    examples = [Example(question, context)]
+    windows = cut_windows(examples, base.tokenizer, SMALL)
+    [answer] = find_answers(base.reader, examples, windows, 30)
+    assert context[answer.start : answer.end] == answer.text
+    assert 0 <= answer.score <= 1.0001
+
+
+def test_a_special_token_in_the_text_stays_text(base):
+    separator = base.tokenizer.pretrained.sep_token
+    [[window]] = cut_windows([Example("a", f"a {separator} a")], base.tokenizer, Windowing())
+    passage = window.tokens.ids[window.start : -1]
+    assert base.tokenizer.pretrained.sep_token_id not in passage
+
+
+@pytest.mark.parametrize(
+    ("predicted", "answers", "f1", "em"),
+    [
+        ("The Cat!", ["cat"], 100, 100),
+        ("black cat", ["dog", "a cat"], 200 / 3, 0),
+        ("cat cat", ["cat"], 200 / 3, 0),
+        ("", ["cat"], 0, 0),
+        ("", [""], 100, 100),
+        ("cat", [""], 0, 0),
+        ("北京市。", ["北京"], 80, 0),
+    ],
+)
+def test_scores(predicted, answers, f1, em):
+    assert score_answer(predicted, answers) == (pytest.approx(f1), em)
+
+
+def test_the_null_threshold_parts_the_unanswerable_from_the_rest():
+    examples = [Example("q", "c", answers=(gold,)) for gold in ("", "c", "", "c")]
+    answers = [Answer("c", 0, 1, 1, 0, margin) for margin in (1, 5, 2, 4)]
+    assert best_null_threshold(examples, answers) == 3
+
+
+def test_the_answer_limit_follows_long_training_answers(tiny_base):
+    tokenizer, long = tiny_base().tokenizer, "rice " * 44 + "rice"
+    assert usual_answer_length(sample(), tokenizer) == 30
+    assert usual_answer_length([example("q", f"the {long}.", long)], tokenizer) == 45
+
+
+def test_the_corrected_score_removes_the_winners_luck():
+    rng, passages = np.random.default_rng(0), [str(n // 2) for n in range(128)]
+    searches = [100.0 * (rng.random((30, 128)) < 0.5) for _ in range(60)]
+    assert np.mean([scores.mean(1).max() for scores in searches]) > 57
+    assert np.mean([corrected_score(s, passages) for s in searches]) == pytest.approx(50, abs=1.5)
+    assert corrected_score([[100] * 128, [0] * 128], passages) == 100
