@@ -16,9 +16,11 @@ dependencies:
       - psutil==7.2.2
       - pydantic==2.14.4
       - PyYAML==6.0.5
+      - requests==2.34.2
       - rich==15.0.0
       - safetensors==0.8.0
       - scikit-learn==1.9.1
+      - SQLAlchemy==2.1.10
       - sqlite-utils==4.4
       - tokenizers==0.23.3
       - torch==2.13.0

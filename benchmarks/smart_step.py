@@ -20,7 +20,7 @@ from transformers import AutoModel
 from fsqa.data.texts import load_tasks
 from fsqa.engine.checkpoints import hub_checkpoint
 from fsqa.engine.devices import choose_runtime
-from fsqa.engine.loop import Learner
+from fsqa.engine.learner import Learner
 from fsqa.multitask.heads import Head
 from fsqa.multitask.model import MultitaskModel, load_encoder
 from fsqa.multitask.task import RoundRobin

@@ -1,5 +1,6 @@
 """Failures that are explained in a line rather than a traceback."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -17,6 +18,33 @@ class InputError(FsqaError):
 
 class Stopped(Exception):
     """A listener ended a run early, on purpose."""
+
+
+def describe(error: BaseException) -> str:
+    """One cause, fit for a tag or a message."""
+    if not isinstance(error, Exception):
+        return "interrupted"
+    ours = isinstance(error, FsqaError | Stopped)
+    return redact(str(error) if ours else f"{type(error).__name__}: {error}")[:4000]
+
+
+def redact(text: str) -> str:
+    """Hides the passwords and tokens in any URLs."""
+    text = re.sub(r"(://[^\s/:@]*):\S+@", r"\1:***@", text)
+    text = re.sub(r"(https?://)[^\s/:@]+@", r"\1***@", text)
+    return re.sub(r"(?i)([?&]\w*(password|token)=)[^\s&'\"]+", r"\1***", text)
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """A full disk or an unreachable store, which is not the fault of the run that meets it."""
+    while error:
+        # SQLite and safetensors say it only in words, and MLflow wraps what it meets.
+        if re.search("No space left|disk is full|Disk quota|File too large|disk I/O", str(error)):
+            return True
+        if type(error).__name__ in ("OperationalError", "StorageInternalError", "MaxRetryError"):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

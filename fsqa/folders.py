@@ -6,6 +6,17 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 STATE = ".fsqa"
+PROJECTS = "projects"
+AUGMENT_CACHE = "augment.db"
+ARTIFACT_CACHE = "artifacts"
+
+# In a worker on another machine: its copy of each path that the study names.
+COPIES: dict[Path, Path] = {}
+
+
+def locate(path: Path) -> Path:
+    """Where to read `path` from. Runs go on recording the path as the user gave it."""
+    return COPIES.get(path, path)
 
 
 def home() -> Path:

@@ -5,8 +5,11 @@ import json
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 import transformers
@@ -158,9 +161,37 @@ def cli(*arguments, status=0, **options):
     return done
 
 
-def all_runs():
-    client = store.client()
-    return client.search_runs([e.experiment_id for e in client.search_experiments()])
+@contextmanager
+def started(*arguments, **options):
+    """The program running in the background. It is killed at the end if it is still there."""
+    command = [sys.executable, "-m", "fsqa", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.1)
+    return result
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def outcomes(results):
+    return [
+        (t["domain"], t["number"], t["state"], t["params"], t["value"]) for t in results["trials"]
+    ]
 
 
 def refusal(function, *arguments, **options):

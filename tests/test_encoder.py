@@ -115,10 +115,10 @@ def test_a_bare_encoder_trains_whole(tiny_base):
 def test_micro_batches_hold_each_sequence_once_near_the_budget():
     lengths = np.random.default_rng(0).integers(1, 385, 200)
     sequences = [Tokens(np.zeros(n, np.int32), np.zeros(n, np.int8)) for n in lengths]
-    made = list(packs(sequences, CPU))
+    made = list(packs(sequences, CPU.device, 1500))
     assert sorted(index for indices, _ in made for index in indices) == list(range(200))
-    assert all(abs(sum(pack.lengths) - CPU.token_budget) < 450 for _, pack in made)
-    assert not list(packs([], CPU))
+    assert all(abs(sum(pack.lengths) - 1500) < 450 for _, pack in made)
+    assert not list(packs([], CPU.device, 1500))
 
 
 def test_dropout_keeps_the_rate_and_the_mean():

@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import DOMAINS, ROOT, SAMPLE, all_runs, cli, refusal, sample
+from conftest import DOMAINS, ROOT, SAMPLE, cli, refusal, sample
 
 import fsqa
 from fsqa.data.squad import squad_document
 from fsqa.tracking.models import register
-from fsqa.tracking.runs import Run, safe_key
+from fsqa.tracking.runs import Run, all_runs, safe_key
 
 DEV = SAMPLE / "dev"
 

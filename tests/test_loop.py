@@ -3,7 +3,6 @@ import pytest
 import torch
 from conftest import sample
 
-from fsqa.engine.devices import Runtime
 from fsqa.engine.loop import learning_rate, train
 from fsqa.engine.step import accumulate_gradients
 from fsqa.errors import FsqaError
@@ -55,14 +54,14 @@ def test_epoch_zero_is_kept_when_training_gains_nothing(tiny_base):
     assert curve(tiny_base(), lr=1e-12)[1].report.epoch == 0
 
 
-def test_micro_batches_do_not_change_the_gradient(tiny_base, monkeypatch):
+def test_micro_batches_do_not_change_the_gradient(tiny_base):
     base = tiny_base()
     task, gradients = qa_task(base), []
     batch = next(task.batches(np.random.default_rng(0)))
     for budget in (10**6, 50):
-        monkeypatch.setattr(Runtime, "token_budget", budget)
         reader = base.student("all", 0)
         reader.module.requires_grad_()
+        reader.encoder.token_budget = budget
         accumulate_gradients(reader, task, batch, Training(), None)
         gradients.append([weight.grad for weight in reader.trained().values()])
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

@@ -5,17 +5,17 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import DOMAINS, all_runs, cli, refusal, task_files
+from conftest import DOMAINS, cli, refusal, task_files
 from test_smart import EVERY_TASK, make  # noqa: F401
 
 import fsqa
 from fsqa.data.texts import load_tasks
 from fsqa.sweep.spec import find_study, read_spec
-from fsqa.tracking.runs import Run
+from fsqa.tracking.runs import Run, all_runs
 
 
 def test_a_trained_model_is_tracked_registered_and_used(multitask):
-    result = fsqa.train_smart(**multitask, smart_lambda=0.1, bregman_mu=0.1)
+    result = fsqa.train_smart(**multitask, steps_per_epoch=60, smart_lambda=0.1, bregman_mu=0.1)
     run, metrics = Run(result["run_id"]), result["metrics"]
     terms = [metrics[f"train/{term}_loss"] for term in ("task", "smart", "bregman")]
     assert min(terms) > 0 and metrics["train/loss"] == pytest.approx(sum(terms))

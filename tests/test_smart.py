@@ -11,10 +11,11 @@ from test_loop import qa_task
 from torch import nn
 
 from fsqa.data.texts import load_tasks
-from fsqa.engine import loop, step
+from fsqa.engine import step
 from fsqa.engine.checkpoints import folder_checkpoint
 from fsqa.engine.devices import choose_runtime
-from fsqa.engine.loop import Learner, train
+from fsqa.engine.learner import Learner
+from fsqa.engine.loop import train
 from fsqa.engine.packing import Pack
 from fsqa.engine.smart import Teacher, adversarial_perturbation
 from fsqa.errors import FsqaError
@@ -191,7 +192,7 @@ def test_each_term_moves_the_weights(make, kind):
 @pytest.mark.parametrize("names", [EVERY_TASK, None])
 def test_zero_weights_give_exactly_the_plain_run_at_no_cost(make, monkeypatch, names):
     plain = trained_weights(make, names, dropout=0.1)
-    monkeypatch.delattr(loop, "Teacher")
+    monkeypatch.delattr("fsqa.engine.learner.Teacher")
     monkeypatch.delattr(step, "adversarial_perturbation")
     idle = {"smart_epsilon": 0.1, "smart_iterations": 3, "smart_dropout": "shared"}
     assert trained_weights(make, names, dropout=0.1, bregman_beta=0.5, **idle).equal(plain)

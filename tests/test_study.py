@@ -2,12 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
-from conftest import DOMAINS, SAMPLE, all_runs, cli, refusal
+from conftest import DOMAINS, SAMPLE, cli, refusal
 
 import fsqa
 from fsqa.jobs import workbench
 from fsqa.tracking import store
-from fsqa.tracking.runs import Run
+from fsqa.tracking.runs import Run, all_runs
 
 
 def configs(results):

@@ -2,20 +2,24 @@
 
 import signal
 import sys
+import traceback
 from typing import Annotated
 
 import typer
 
 import fsqa
-from fsqa.cli import model, study, use
+from fsqa.cli import model, project, runs, study, use
 from fsqa.cli.entry_points import add_entry_points
 from fsqa.cli.terminal import err, printable, reporting
-from fsqa.errors import FsqaError, InputError
+from fsqa.errors import FsqaError, InputError, describe, is_outage, redact
 
 app = typer.Typer(
     help=fsqa.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
 app.add_typer(study.app, name="study", rich_help_panel="Studies")
+app.add_typer(runs.app, name="run", rich_help_panel="Studies")
+app.add_typer(project.app, name="project", rich_help_panel="Studies")
+app.command(rich_help_panel="Studies")(runs.gc)
 add_entry_points(app)
 app.add_typer(use.app)
 app.add_typer(model.app, name="model", rich_help_panel="Models")
@@ -42,7 +46,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
     verbose: Annotated[
-        bool, typer.Option("--verbose", help="Also show where a failed trial failed.")
+        bool, typer.Option("--verbose", help="Also show tracebacks of failed trials.")
     ] = False,
 ) -> None:
     context.with_resource(reporting(verbose=verbose))
@@ -53,6 +57,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="fsqa")
-    except FsqaError as error:
-        err.print(printable(f"error: {error}"), style="red")
+    except Exception as error:
+        if isinstance(error, FsqaError):
+            message = f"error: {error}"
+        elif is_outage(error):
+            message = f"error: {describe(error)}\nOnce that is mended, the same command continues."
+        else:
+            message = traceback.format_exc()
+        err.print(printable(redact(message)), style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)

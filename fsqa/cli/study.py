@@ -12,6 +12,10 @@ from fsqa.cli.output import Json, emit, say, table
 app = typer.Typer(help="Run searches and read their results.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The study's name.", metavar="NAME")]
+StorageUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Optuna's database. Unset, FSQA_STORAGE, else a local file."),
+]
 
 
 @app.command()
@@ -26,22 +30,34 @@ def run(
     data_dir: Annotated[
         Path | None, typer.Option(help="What the study's paths are relative to.")
     ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Worker processes. Unset, one for each GPU.")
+    ] = None,
+    storage: StorageUrl = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the trials on this Dask cluster.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the study, show its plan, and stop.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run a study, or continue it."""
-    emit(fsqa.run_study(study, overrides or (), data_dir), as_json, _render_outcome)
+    where = {"workers": workers, "storage": storage, "scheduler": scheduler}
+    results = fsqa.run_study(study, overrides or (), data_dir, **where, dry_run=dry_run)
+    emit(results, as_json, _render_plan if dry_run else _render_outcome)
 
 
 @app.command()
-def show(name: Name, as_json: Json = False) -> None:
+def show(name: Name, storage: StorageUrl = None, as_json: Json = False) -> None:
     """Show a study's trials, winners and model."""
-    emit(fsqa.show_study(name), as_json, _render_study)
+    emit(fsqa.show_study(name, storage), as_json, _render_study)
 
 
 @app.command("list")
-def list_(as_json: Json = False) -> None:
+def list_(storage: StorageUrl = None, as_json: Json = False) -> None:
     """List the studies that have been started."""
-    emit(fsqa.list_studies(), as_json, _render_list)
+    emit(fsqa.list_studies(storage), as_json, _render_list)
 
 
 @app.command()
@@ -53,6 +69,19 @@ def init(
     """Copy a shipped study here to edit. A new name starts from robustqa."""
     path = fsqa.init_study(name, output)
     emit({"path": str(path)}, as_json, lambda _: say(f"Edit it, then: fsqa study run {path}"))
+
+
+def _render_plan(plan: dict[str, Any]) -> None:
+    objective = plan["objective"]
+    say(f"{plan['study']}: {objective['direction']} {objective['metric']} of {plan['entry_point']}")
+    say(f"trials per search: {plan['trials_per_search']}, runs in all: {plan['runs']}")
+    say(f"workers: {plan['workers']}")
+    table(["search", "examples"], plan["searches"].items(), "Data")
+    table(["parameter", "value"], ((k, str(v)) for k, v in plan["params"].items()), "Fixed")
+    if plan["configurations"]:
+        table(["trial", "parameters"], enumerate(plan["configurations"]), "Tried first")
+    if plan["search"]:
+        table(["parameter", "values"], plan["search"].items(), "Searched")
 
 
 def _render_list(studies: list[dict[str, Any]]) -> None:

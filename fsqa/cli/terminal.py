@@ -18,6 +18,7 @@ from rich.progress import (
 )
 
 from fsqa import progress
+from fsqa.errors import redact
 
 # Markup is off everywhere, so that a user's "[bold]" stays text.
 out = Console(markup=False, emoji=False, highlight=False)
@@ -34,7 +35,7 @@ def printable(value: object) -> str:
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else None
-        err.print(printable(self.format(record)), style=style)
+        err.print(printable(redact(self.format(record))), style=style)
 
 
 @contextmanager

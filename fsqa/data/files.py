@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from fsqa.errors import InputError
+from fsqa.folders import locate
 from fsqa.params.types import split_paths
 
 
@@ -21,7 +22,7 @@ def list_files(paths: str) -> list[Path]:
     except ValueError as error:
         raise InputError(str(error)) from None
     files: list[Path] = []
-    for path in named:
+    for path in map(locate, named):
         if not path.is_dir():
             files.append(path)
         elif inside := sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != "."):

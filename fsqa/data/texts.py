@@ -13,6 +13,7 @@ from fsqa.data.files import list_files, parse_yaml, read_settings
 from fsqa.data.splits import DEV_SHARE
 from fsqa.data.tables import read_table
 from fsqa.errors import InputError, suggest
+from fsqa.folders import locate
 from fsqa.params.tasks import TasksFile, TaskSpec
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ def read_tasks(tasks: str) -> dict[str, TaskSpec]:
     if tasks.startswith("{"):
         return TasksFile.parse({"tasks": parse_yaml(tasks, "tasks")}).tasks
     path = Path(tasks).expanduser()
-    return TasksFile.parse(read_settings(path), path.parent, str(path)).tasks
+    return TasksFile.parse(read_settings(locate(path)), path.parent, str(path)).tasks
 
 
 def load_tasks(tasks: str) -> dict[str, TaskData]:

@@ -30,6 +30,7 @@ class Checkpoint:
     source: str
     revision: str
     folder: Path = field(compare=False)
+    on_hub: bool = False
 
 
 def hub_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
@@ -54,7 +55,7 @@ def hub_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         ) from None
     except (HfHubHTTPError, HFValidationError):
         raise InputError(f"model {name!r}: no such folder, and no such model on the Hub") from None
-    return Checkpoint(repository, Path(files).name, Path(files))
+    return Checkpoint(repository, Path(files).name, Path(files), on_hub=True)
 
 
 def folder_checkpoint(source: str, folder: Path, revision: str | None = None) -> Checkpoint:

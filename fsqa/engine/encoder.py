@@ -3,7 +3,9 @@
 Its stages are the embedding block and then each layer. The first `frozen` of them are the trunk.
 """
 
+import logging
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,11 +15,14 @@ from transformers import PreTrainedModel
 from fsqa.engine import attention
 from fsqa.engine.devices import Runtime
 from fsqa.engine.dropout import use_cheap_dropout
-from fsqa.engine.packing import Pack
+from fsqa.engine.packing import Pack, Tokens, packs
 from fsqa.engine.trunk_cache import TrunkCache
 from fsqa.errors import InputError
 
+log = logging.getLogger(__name__)
+
 PACKED_TYPES = {"bert", "camembert", "distilbert", "roberta", "xlm-roberta"}
+_SMALLEST_BUDGET = 64
 
 
 class Encoder(ABC):
@@ -26,6 +31,7 @@ class Encoder(ABC):
         self.model = model
         self.runtime = runtime
         self.cache = TrunkCache()
+        self.token_budget = runtime.token_budget
         self.depth: int = model.config.num_hidden_layers
         self.frozen = self.depth + 1
         lists = (m for m in model.modules() if isinstance(m, nn.ModuleList))
@@ -41,6 +47,19 @@ class Encoder(ABC):
     @property
     def trained_share(self) -> float:
         return min((self.depth + 1 - self.frozen) / self.depth, 1)
+
+    def packs(self, sequences: Sequence[Tokens]) -> Iterator[tuple[list[int], Pack]]:
+        return packs(sequences, self.runtime.device, self.token_budget)
+
+    def use_less_memory(self) -> bool:
+        """After the device ran out: halves the micro-batches and the cache. False if it cannot."""
+        if self.token_budget < _SMALLEST_BUDGET:
+            return False
+        self.token_budget //= 2
+        self.cache.budget //= 2
+        self.cache.make_room()
+        log.warning("out of memory; trying micro-batches of %d tokens", self.token_budget)
+        return True
 
     def require_fit(self, max_length: int) -> None:
         if max_length > self.max_length:

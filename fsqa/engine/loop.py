@@ -2,60 +2,24 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fsqa import progress
+from fsqa.engine.learner import Learner
 from fsqa.engine.network import Network
-from fsqa.engine.smart import Teacher
-from fsqa.engine.step import TERMS, accumulate_gradients
+from fsqa.engine.resume import Keeper, Kept, LoopState
+from fsqa.engine.step import TERMS
 from fsqa.engine.task import EpochReport, Evaluation, Listener, Sample, Task
 from fsqa.errors import FsqaError
 from fsqa.params import Training
 
-MAX_GRADIENT_NORM = 1.0
 TRAIN_METRICS = tuple(f"train/{name}" for name in ("loss", *TERMS, "lr", "tokens_per_second"))
 # Reading a loss waits for the GPU, so it is done this seldom.
 _STEPS_PER_CHECK = 16
-
-
-@dataclass(frozen=True)
-class Kept:
-    """The best epoch on dev, with its weights."""
-
-    report: EpochReport
-    tensors: dict[str, Tensor]
-
-
-class Learner:
-    """A network with its optimiser and, under a Bregman term, its teacher."""
-
-    def __init__(self, network: Network, task: Task, params: Training) -> None:
-        self.network, self.task, self.params = network, task, params
-        self.weights = [weight.requires_grad_() for weight in network.trained().values()]
-        groups = [
-            {"params": [w for w in self.weights if w.ndim > 1]},
-            {"params": [w for w in self.weights if w.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, eps=1e-6, weight_decay=params.weight_decay, fused=True
-        )
-        self.teacher = Teacher(network, params.bregman_beta) if params.bregman_mu else None
-
-    def step(self, batch: list[Sample], lr: float) -> Tensor:
-        """One update. Gives the loss terms, and then the gradient's norm."""
-        terms = accumulate_gradients(self.network, self.task, batch, self.params, self.teacher)
-        norm = nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        if self.teacher:
-            self.teacher.follow()
-        return torch.cat([terms, norm[None]])
 
 
 def train(
@@ -64,33 +28,41 @@ def train(
     params: Training,
     listeners: Iterable[Listener] = (),
     untrained: Evaluation | None = None,
+    keeper: Keeper | None = None,
 ) -> Kept:
     """Trains `network` in place, and reports each epoch to the listeners, which may raise.
 
     `untrained` is epoch 0's evaluation, where the caller has it. The earliest best epoch is kept.
     """
     dev = untrained or task.evaluate(network)
-    kept = Kept(EpochReport(0, dev.named("dev"), dev), network.snapshot())
+    first = EpochReport(0, dev.named("dev"), dev)
     for listener in listeners:
-        listener(kept.report)
+        listener(first)
 
     torch.manual_seed(params.seed)
-    batches = task.batches(np.random.default_rng(params.seed))
-    learner = Learner(network, task, params)
-    for epoch in range(1, params.epochs + 1):
-        figures = _train_epoch(learner, batches, epoch)
+    state = LoopState(Learner(network, task, params), Kept(first, network.snapshot()))
+    if keeper:
+        keeper.restore(state)
+    steps = params.steps_per_epoch or task.steps_per_pass
+    batches = islice(task.batches(np.random.default_rng(params.seed)), state.epoch * steps, None)
+    while state.epoch < params.epochs:
+        state.epoch += 1
+        figures = _train_epoch(state.learner, batches, state.epoch, steps)
         dev = task.evaluate(network)
-        report = EpochReport(epoch, figures | dev.named("dev"), dev)
-        if report.metrics[params.select_by] > kept.report.metrics[params.select_by]:
-            kept = Kept(report, network.snapshot())
+        report = EpochReport(state.epoch, figures | dev.named("dev"), dev)
+        if report.metrics[params.select_by] > state.kept.report.metrics[params.select_by]:
+            state.kept = Kept(report, network.snapshot())
         for listener in listeners:
             listener(report)
-    return kept
+        if keeper and state.epoch < params.epochs:
+            keeper.offer(state)
+    return state.kept
 
 
-def _train_epoch(learner: Learner, batches: Iterator[list[Sample]], epoch: int) -> dict[str, float]:
+def _train_epoch(
+    learner: Learner, batches: Iterator[list[Sample]], epoch: int, steps: int
+) -> dict[str, float]:
     params, task = learner.params, learner.task
-    steps = params.steps_per_epoch or task.steps_per_pass
     history = torch.zeros(steps, len(TERMS) + 1, device=learner.network.encoder.runtime.device)
     learner.network.use_dropout(True)
     started, tokens = time.perf_counter(), 0

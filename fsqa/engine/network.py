@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fsqa import progress
 from fsqa.engine.encoder import Encoder
-from fsqa.engine.packing import Pack, Tokens, packs
+from fsqa.engine.packing import Pack, Tokens
 from fsqa.errors import FsqaError
 
 
@@ -33,13 +33,19 @@ class Network(ABC):
         """Outputs by micro-batch, without dropout, each with the indices of its sequences."""
         self.use_dropout(False)
         finite = torch.ones((), dtype=torch.bool, device=self.encoder.runtime.device)
+        waiting = dict(enumerate(sequences))
         with progress.bar(label, sum(map(len, sequences))) as advance:
-            for indices, pack in packs(sequences, self.encoder.runtime):
-                with torch.no_grad():
-                    outputs = self(pack)
-                finite &= outputs.isfinite().all()
-                yield indices, outputs
-                advance(sum(pack.lengths))
+            while numbers := list(waiting):
+                try:
+                    for group, pack in self.encoder.packs(list(waiting.values())):
+                        with torch.no_grad():
+                            outputs = self(pack)
+                        finite &= outputs.isfinite().all()
+                        yield (indices := [numbers[at] for at in group]), outputs
+                        advance(sum(len(waiting.pop(index)) for index in indices))
+                except torch.OutOfMemoryError:
+                    if not self.encoder.use_less_memory():
+                        raise
         if not finite:
             raise FsqaError("the model's outputs are not finite; if it is training, lower lr")
 

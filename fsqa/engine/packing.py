@@ -11,8 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fsqa.engine.devices import Runtime
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tokens:
@@ -81,18 +79,20 @@ class Pack:
         return self.tensor(np.flatnonzero(self._filled))
 
 
-def packs(sequences: Sequence[Tokens], runtime: Runtime) -> Iterator[tuple[list[int], Pack]]:
+def packs(
+    sequences: Sequence[Tokens], device: torch.device, budget: int
+) -> Iterator[tuple[list[int], Pack]]:
     """Micro-batches of near-equal token count, each with the indices of its sequences.
 
     Like lengths go together. A pack passes the budget by less than one sequence.
     """
     lengths = [len(sequence) for sequence in sequences]
     total = sum(lengths)
-    count = math.ceil(total / runtime.token_budget)
+    count = math.ceil(total / budget)
     groups: dict[int, list[int]] = {}
     placed = 0
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
         groups.setdefault((placed + lengths[index] // 2) * count // total, []).append(index)
         placed += lengths[index]
     for indices in groups.values():
-        yield indices, Pack([sequences[index] for index in indices], runtime.device)
+        yield indices, Pack([sequences[index] for index in indices], device)

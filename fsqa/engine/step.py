@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fsqa.engine.network import Network
-from fsqa.engine.packing import Pack, packs
+from fsqa.engine.packing import Pack
 from fsqa.engine.smart import Teacher, adversarial_perturbation
 from fsqa.engine.task import Sample, Task
 from fsqa.params import Training
@@ -17,7 +17,7 @@ def accumulate_gradients(
 ) -> Tensor:
     """Adds the batch's gradients to the weights' `grad`. Gives the `TERMS`, with their weights."""
     total = torch.zeros(len(TERMS), device=network.encoder.runtime.device)
-    for indices, pack in packs([sample.tokens for sample in batch], network.encoder.runtime):
+    for indices, pack in network.encoder.packs([sample.tokens for sample in batch]):
         samples = [batch[index] for index in indices]
         shares = pack.tensor([sample.weight for sample in samples], torch.float32)
         terms = _terms(network, task, samples, pack, params, teacher) @ shares

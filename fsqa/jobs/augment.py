@@ -55,7 +55,7 @@ def augment_examples(
         return model.candidates(texts, params.augment_passes)
 
     candidates = cached_candidates(
-        folders.cache() / "augment.db",
+        folders.cache() / folders.AUGMENT_CACHE,
         f"{checkpoint.revision} passes={params.augment_passes} bf16={runtime.bf16}",
         (text for example in examples for text in (example.question, example.context)),
         propose,

@@ -41,7 +41,7 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
     fallback = Expert("base", base.reader.variant(frozen)) if base.answers_questions else None
 
     with context.tracked(params) as run:
-        recording.record_base(run, base.source, base.revision, runtime)
+        recording.record_base(run, bench.checkpoint(base.source, base.revision), runtime)
         recording.record_data(run, {"dev": dev, "test": test})
         routes, rows, base_rows, table = {}, [], [], []
         for domain, examples in by_domain(dev.examples).items():

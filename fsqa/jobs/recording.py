@@ -6,8 +6,9 @@ from typing import Any
 
 from fsqa.data.splits import Split
 from fsqa.data.texts import TextSplit
+from fsqa.engine.checkpoints import Checkpoint
 from fsqa.engine.devices import Runtime
-from fsqa.engine.loop import Kept
+from fsqa.engine.resume import Kept
 from fsqa.engine.task import EpochReport, Evaluation, Listener
 from fsqa.jobs.survey import Survey
 from fsqa.jobs.workbench import RUN_ID
@@ -32,21 +33,27 @@ def record_data(run: Run, splits: Mapping[str, Split | TextSplit | None]) -> Non
             run.log_dataset(use, split.source, split.digest, counts | {"skipped": split.skipped})
 
 
-def record_base(run: Run, source: str, revision: str, runtime: Runtime) -> None:
+def record_base(run: Run, base: Checkpoint, runtime: Runtime) -> None:
     run.set_tags(
         {
-            "fsqa.base.source": source,
-            "fsqa.base.revision": revision,
+            "fsqa.base.source": base.source,
+            "fsqa.base.revision": base.revision,
+            "fsqa.base.on_hub": base.on_hub,
             "fsqa.device": runtime.device,
             "fsqa.precision": "bf16" if runtime.bf16 else "fp32",
         }
     )
-    if RUN_ID.fullmatch(source):
-        protect_weights(Run(source))
+    if RUN_ID.fullmatch(base.source):
+        protect_weights(Run(base.source))
 
 
 def epoch_recorder(run: Run, headline: str) -> Listener:
+    """A resumed run may pass through epochs that it had logged before."""
+    logged = run.history(headline)
+
     def record(report: EpochReport) -> None:
+        if report.epoch in logged:
+            return
         run.log_table(epoch_scores_file(report.epoch), report.dev.rows)
         run.log_metrics(report.metrics, report.epoch)
         shown = [key for key in ("train/loss", headline) if key in report.metrics]

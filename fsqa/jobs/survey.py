@@ -21,5 +21,8 @@ class Survey:
     def without_test(self) -> dict[str, Split | TextSplit]:
         return {use: split for use, split in self.data.items() if not use.startswith("test")}
 
+    def digests(self) -> list[str]:
+        return [split.digest for split in self.without_test().values()]
+
     def only_test(self) -> dict[str, Split | TextSplit]:
         return {use: split for use, split in self.data.items() if use.startswith("test")}

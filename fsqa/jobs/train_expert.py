@@ -18,6 +18,7 @@ from fsqa.qa.task import QaTask, usual_answer_length
 from fsqa.qa.windows import cut_windows
 from fsqa.tracking.models import WEIGHTS
 from fsqa.tracking.runs import Run
+from fsqa.tracking.slots import RunKeeper
 
 
 def train_expert(params: ExpertParams, context: Context) -> Run:
@@ -28,8 +29,8 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
     params = params.with_lr(reader.encoder.trained_share)
     frozen = reader.encoder.frozen
 
-    with context.tracked(params) as run:
-        recording.record_base(run, base.source, base.revision, runtime)
+    with context.tracked(params, [base.revision, *survey.digests()]) as run:
+        recording.record_base(run, bench.checkpoint(params.model), runtime)
         recording.record_data(run, survey.without_test())
         bench.once(("room", id(base), splits.train.digest), reader.encoder.cache.make_room)
         task = _task(params, splits, base, bench, run)
@@ -39,7 +40,7 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
             untrained = task.score(answers)
 
         listeners = [recording.epoch_recorder(run, params.select_by), *context.listeners]
-        kept = train(reader, task, params, listeners, untrained)
+        kept = train(reader, task, params, listeners, untrained, RunKeeper(run))
 
         domains = splits.train.domains
         run.log_json(recording.DOMAINS, domains)

@@ -18,6 +18,7 @@ from fsqa.multitask.task import RoundRobin
 from fsqa.params import SmartParams
 from fsqa.tracking.models import WEIGHTS, log_model
 from fsqa.tracking.runs import Run
+from fsqa.tracking.slots import RunKeeper
 
 
 def train_smart(params: SmartParams, context: Context) -> Run:
@@ -29,8 +30,10 @@ def train_smart(params: SmartParams, context: Context) -> Run:
     params = params.with_lr(model.encoder.trained_share)
     checkpoint = bench.checkpoint(params.model)
 
-    with context.tracked(params) as run:
-        recording.record_base(run, checkpoint.source, checkpoint.revision, runtime)
+    with context.tracked(
+        params, [checkpoint.revision, *survey.digests(), str(survey.settings)]
+    ) as run:
+        recording.record_base(run, checkpoint, runtime)
         recording.record_data(run, survey.without_test())
         run.log_json("tasks.json", {name: task.spec.model_dump() for name, task in data.items()})
         tokens = bench.once(
@@ -46,7 +49,7 @@ def train_smart(params: SmartParams, context: Context) -> Run:
         key = ("epoch 0", id(tokens), runtime, params.seed)
         untrained = bench.once(key, lambda: task.evaluate(model))
         listeners = [recording.epoch_recorder(run, params.select_by), *context.listeners]
-        kept = train(model, task, params, listeners, untrained)
+        kept = train(model, task, params, listeners, untrained, RunKeeper(run))
 
         best = start.variant(frozen, kept.tensors)
         recording.record_best(run, kept)

@@ -13,6 +13,7 @@ from fsqa.engine.encoder import Encoder
 from fsqa.engine.manifest import SAVED_INSIDE, read_manifest
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
+from fsqa.folders import locate
 from fsqa.multitask.model import MultitaskModel, load_encoder
 from fsqa.params import QaData, Windowing
 from fsqa.qa.answers import Answer, find_answers
@@ -23,11 +24,12 @@ from fsqa.tracking.saved import Model, load_saved
 
 T = TypeVar("T")
 
+CACHE_SHARE = 0.4
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Workbench:
-    def __init__(self, cache_share: float = 0.4) -> None:
+    def __init__(self, cache_share: float = CACHE_SHARE) -> None:
         """`cache_share` is how much of the device's free memory a base's trunk cache may take."""
         self.cache_share = cache_share
         self._made: dict[Hashable, Any] = {}
@@ -116,11 +118,10 @@ class Workbench:
 
 
 def _find(name: str, revision: str | None) -> Checkpoint:
-    if (folder := Path(name).expanduser()).is_dir():
+    path = Path(name).expanduser().absolute()
+    if (folder := locate(path)).is_dir():
         inner = folder / SAVED_INSIDE
-        return folder_checkpoint(
-            str(folder.absolute()), inner if inner.is_dir() else folder, revision
-        )
+        return folder_checkpoint(str(path), inner if inner.is_dir() else folder, revision)
     if name.startswith("models:/") or RUN_ID.fullmatch(name):
         # Imported here so that a folder or a Hub id does not wait for MLflow to load.
         from fsqa.tracking.models import find_saved

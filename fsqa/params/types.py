@@ -1,7 +1,8 @@
 """The kinds of value that settings are made of, and the checks that all settings share."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +16,7 @@ from pydantic import (
 )
 
 from fsqa.errors import located, suggest
+from fsqa.folders import locate
 
 
 class Strict(BaseModel):
@@ -50,7 +52,7 @@ def split_paths(text: str, root: Path = Path()) -> list[Path]:
         for count in range(len(pieces), 0, -1):
             name = ",".join(pieces[:count]).strip()
             path = (root / Path(name).expanduser()).absolute()
-            if name and path.exists():
+            if name and locate(path).exists():
                 break
         else:
             raise ValueError(f"no such file or folder: {path}")
@@ -70,16 +72,22 @@ def absolute_paths(text: str, info: ValidationInfo) -> str:
 
 
 def _absolute_if_folder(text: str, info: ValidationInfo) -> str:
-    folder = (info.context or Path()) / Path(text).expanduser()
-    return str(folder.absolute()) if folder.is_dir() else text
+    folder = ((info.context or Path()) / Path(text).expanduser()).absolute()
+    return str(folder) if locate(folder).is_dir() else text
+
+
+def plain_name(value: Any) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", str(value)):
+        raise ValueError(f"use letters, digits, '.', '_' and '-', not {value!r}")
+    return str(value)
 
 
 def count_or(*words: str, least: int) -> PlainValidator:
     def check(value: Any) -> int | str:
         if value in words:
             return str(value)
-        if str(value).isdecimal() and int(value) >= least:
-            return int(value)
+        if (digits := str(value).removesuffix(".0")).isdecimal() and int(digits) >= least:
+            return int(digits)
         raise ValueError(f"must be {', '.join(words)} or a number from {least} up, not {value!r}")
 
     return PlainValidator(check)
@@ -92,5 +100,7 @@ def with_default(owner: type[BaseModel], name: str, default: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_joined)]
 Paths = Annotated[Text, AfterValidator(absolute_paths)]
+Name = Annotated[str, BeforeValidator(plain_name)]
+EnvManager = Literal["local", "conda", "virtualenv", "uv"]
 CopyCount = Annotated[int, Field(ge=0, le=100)]
 ModelName = Annotated[Text, AfterValidator(_absolute_if_folder)]

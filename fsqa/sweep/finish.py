@@ -3,7 +3,8 @@
 import logging
 from typing import Any
 
-from fsqa.data.examples import digest
+from optuna.trial import TrialState
+
 from fsqa.errors import FsqaError
 from fsqa.jobs.compose_moe import compose_moe
 from fsqa.jobs.context import Context
@@ -14,10 +15,10 @@ from fsqa.params import ComposeParams, Hardware
 from fsqa.stats import corrected_score
 from fsqa.sweep.record import Record
 from fsqa.sweep.results import CORRECTED, ranked
-from fsqa.sweep.runs import finished_run, place_in_study
 from fsqa.sweep.search import Search
 from fsqa.sweep.worker import keep_best
 from fsqa.tracking.models import register
+from fsqa.tracking.project import OWN
 from fsqa.tracking.runs import Run
 
 log = logging.getLogger(__name__)
@@ -31,11 +32,11 @@ def finish(searches: list[Search], record: Record, bench: Workbench) -> dict[str
     if spec.compose:
         ids = [run.id for run in winners]
         tests = [part.test_digests for part in plan.parts]
-        place = place_in_study(record, digest([ids, tests]), "mixture", record.run_id)
+        place = record.place([ids, tests], "mixture", record.run_id)
         hardware = {name: plan.target.fixed[name] for name in Hardware.model_fields}
         params = ComposeParams.parse({"experts": ids} | hardware)
-        run = finished_run(place) or compose_moe(params, Context(bench, place))
-    elif spec.for_each:
+        run = place.finished() or compose_moe(params, Context(bench, place))
+    elif spec.for_each or spec.project != OWN:
         return None
     else:
         publish_trial(run := winners[0], bench)
@@ -61,9 +62,15 @@ def _winner(search: Search) -> Run:
 def _corrected(search: Search) -> float | None:
     """For an objective that is a mean over dev questions. Every scored epoch was a candidate."""
     metric = search.plan.target.metric
-    if metric not in ("dev/f1", "dev/em") or search.plan.spec.objective.direction != "maximize":
+    spec = search.plan.spec
+    if (
+        spec.project != OWN
+        or metric not in ("dev/f1", "dev/em")
+        or spec.objective.direction != "maximize"
+    ):
         return None
-    runs = [Run(t.user_attrs["run_id"]) for t in search.trials if "cause" not in t.user_attrs]
+    scored = search.study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
+    runs = [Run(trial.user_attrs["run_id"]) for trial in scored]
     tables = [run.read_table(epoch_scores_file(e)) for run in runs for e in run.history(metric)]
     scores = [[row[metric.removeprefix("dev/")] for row in table] for table in tables]
     return corrected_score(scores, [row["passage"] for row in tables[0]])

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from fsqa.errors import InputError
 from fsqa.jobs.workbench import Workbench
+from fsqa.sweep.project_target import ProjectTarget
 from fsqa.sweep.space import Space, build_space
 from fsqa.sweep.spec import Spec, find_study, read_spec
-from fsqa.sweep.targets import Part, Target, make_target
+from fsqa.sweep.target import Part, Target
+from fsqa.sweep.trainer_target import TrainerTarget
+from fsqa.tracking.catalog import find_project
+from fsqa.tracking.project import OWN, Project
 
 DEFAULT_TRIALS = 20
 
@@ -17,17 +22,33 @@ DEFAULT_TRIALS = 20
 @dataclass(frozen=True)
 class Plan:
     spec: Spec
+    root: Path
     target: Target
     space: Space
     # One for each search.
     parts: list[Part]
 
-    @property
+    @cached_property
     def budget(self) -> int:
         """Trials per search."""
         exhaustive = self.spec.sampler == "grid" or not self.space.axes
         size = self.space.size()
         return int(min(self.spec.trials or (size if exhaustive else DEFAULT_TRIALS), size))
+
+    def describe(self) -> dict[str, Any]:
+        spec = self.spec
+        return {
+            "study": spec.name,
+            "project": spec.project,
+            "entry_point": spec.entry_point,
+            "objective": {"metric": self.target.metric, "direction": spec.objective.direction},
+            "params": self.target.given,
+            "configurations": self.space.listed,
+            "search": {name: str(axis) for name, axis in self.space.axes.items()},
+            "searches": {part.name: part.sizes for part in self.parts},
+            "trials_per_search": self.budget,
+            "runs": self.budget * len(self.parts) * spec.repeats,
+        }
 
     def fingerprint(self, part: Part) -> dict[str, Any]:
         """What has to stay the same for old and new trials to be comparable."""
@@ -36,10 +57,7 @@ class Plan:
         return {
             **{name: getattr(spec, name) for name in settings},
             "objective": f"{spec.objective.direction} {self.target.metric}",
-            **{
-                f"search.{name}": f"{axis.distribution}" + f" when {axis.when}" * bool(axis.when)
-                for name, axis in self.space.axes.items()
-            },
+            **{f"search.{name}": str(axis) for name, axis in self.space.axes.items()},
             **part.identity,
         }
 
@@ -59,10 +77,18 @@ def plan_study(
         raise InputError(f"{path}: {error}{hint}") from None
 
 
-def make_plan(spec: Spec, root: Path, bench: Workbench) -> Plan:
-    target = make_target(spec, root)
+def make_plan(
+    spec: Spec, root: Path, bench: Workbench, project: dict[str, Any] | None = None
+) -> Plan:
+    """`project` stands in for the catalog's entry."""
+    target: Target
+    if spec.project == OWN:
+        target = TrainerTarget(spec, root)
+    else:
+        target = ProjectTarget(
+            spec, root, Project(**project) if project else find_project(spec.project)
+        )
     space = build_space(spec, target.coerce, target.fixed)
     if spec.sampler == "grid" and not spec.trials and space.size() == float("inf"):
         raise InputError("search: the grid has over 100,000 points; set trials or narrow it")
-    probes = [{n: value} for n, axis in space.axes.items() for value in axis.extremes()]
-    return Plan(spec, target, space, target.parts([*space.listed, *probes], bench))
+    return Plan(spec, root, target, space, target.parts(space.edges(), bench))

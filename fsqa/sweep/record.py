@@ -1,12 +1,16 @@
 """What is stored about a study as a whole, on the Optuna study that bears its name."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import optuna
 
+from fsqa.data.examples import digest
 from fsqa.errors import InputError
 from fsqa.sweep.storage import Storage
+from fsqa.tracking.runs import PARENT, STUDY
+from fsqa.tracking.slots import Place
 
 FORMAT = 1
 _KEY = "fsqa.study"
@@ -26,6 +30,13 @@ class Record:
     budget: int = 0
     model: dict[str, Any] | None = None
     format: int = FORMAT
+
+    def place(
+        self, work: Any, name: str, parent: str | None, tags: Mapping[str, str] | None = None
+    ) -> Place:
+        """The place of the run that does `work` for this study."""
+        own = {STUDY: self.name} | ({PARENT: parent} if parent else {})
+        return Place(self.name, name, digest([self.key, work]), own | dict(tags or {}))
 
     def save(self, storage: Storage) -> None:
         optuna.load_study(study_name=self.name, storage=storage.optuna).set_user_attr(

@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.errors import require_known
 from fsqa.sweep.record import Record, read_records
-from fsqa.sweep.storage import Storage, default_file
+from fsqa.sweep.storage import Storage, existing_storage
 from fsqa.tracking.runs import Run
 
 # The corrected score, with the number of trials that it was worked out for.
@@ -22,17 +22,16 @@ def ranked(study: optuna.Study) -> list[FrozenTrial]:
     return sorted(trials, key=lambda trial: (sign * trial.values[0], trial.number))
 
 
-def show_study(name: str) -> dict[str, Any]:
-    records = read_records(Storage()) if default_file().exists() else {}
-    require_known("study", name, records)
-    return study_results(records[name], Storage())
+def show_study(name: str, storage: str | None = None) -> dict[str, Any]:
+    found = existing_storage(storage)
+    require_known("study", name, records := read_records(found) if found else {})
+    assert found
+    return study_results(records[name], found)
 
 
-def list_studies() -> list[dict[str, Any]]:
-    if not default_file().exists():
-        return []
-    storage = Storage()
-    return [_overview(record, storage) for record in read_records(storage).values()]
+def list_studies(storage: str | None = None) -> list[dict[str, Any]]:
+    found = existing_storage(storage)
+    return [_overview(record, found) for record in read_records(found).values()] if found else []
 
 
 def _studies(record: Record, storage: Storage) -> dict[str, optuna.Study]:

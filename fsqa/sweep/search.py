@@ -1,5 +1,6 @@
 """One search: an Optuna study from which any number of workers take trials."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -10,7 +11,9 @@ from optuna.trial import FrozenTrial, TrialState
 from fsqa.errors import InputError
 from fsqa.sweep.plan import Plan
 from fsqa.sweep.storage import Storage
-from fsqa.sweep.targets import Part
+from fsqa.sweep.target import Part
+
+log = logging.getLogger(__name__)
 
 _FINGERPRINT = "fsqa.fingerprint"
 
@@ -34,6 +37,21 @@ class Search:
 
     def finished(self) -> int:
         return sum(trial.state.is_finished() for trial in self.trials)
+
+    def busy(self) -> bool:
+        return any(not trial.state.is_finished() for trial in self.trials)
+
+    def remaining_cost(self) -> float:
+        return max(self.plan.budget - self.finished(), 0) * self.part.cost
+
+    def announce(self, trial: FrozenTrial) -> None:
+        label = f"trial {self.part.name} #{trial.number}"
+        if trial.state == TrialState.COMPLETE:
+            log.info("%s: %s %.4g", label, self.plan.target.metric, trial.value)
+        elif trial.state == TrialState.PRUNED:
+            log.info("%s was pruned", label)
+        else:
+            log.warning("%s failed: %s", label, trial.user_attrs.get("cause"))
 
     def require_unchanged(self) -> None:
         """Refuses to add trials that could not be compared with those already there."""
@@ -91,6 +109,13 @@ class Search:
             )
         )
         return len(trials)
+
+
+def open_searches(plan: Plan, storage: Storage) -> list[Search]:
+    searches = [Search(plan, part, storage) for part in plan.parts]
+    for search in searches:
+        search.require_unchanged()
+    return searches
 
 
 def _pruner(plan: Plan) -> Any:

@@ -46,6 +46,15 @@ class Axis:
                 ]
         return None
 
+    def __str__(self) -> str:
+        """Studies store this to notice a changed space, so it does not lean on Optuna's repr."""
+        match self.distribution:
+            case IntDistribution() | FloatDistribution() as d:
+                text = f"{d.low} to {d.high}" + ", log" * d.log + f", step {d.step}" * bool(d.step)
+            case _:
+                text = str(list(self.extremes()))
+        return text + "".join(f", when {name} in {values}" for name, values in self.when.items())
+
     def extremes(self) -> Sequence[Any]:
         if isinstance(self.distribution, IntDistribution | FloatDistribution):
             return self.distribution.low, self.distribution.high
@@ -60,6 +69,11 @@ class Space:
     listed: list[Config]
     # The values of the parameters that are not searched.
     fixed: Config
+
+    def edges(self) -> list[Config]:
+        """The listed configurations, and each choice and bound on its own."""
+        alone = ({name: value} for name, axis in self.axes.items() for value in axis.extremes())
+        return [*self.listed, *alone]
 
     def size(self) -> float:
         """How many distinct configurations there are, or inf."""
@@ -185,10 +199,8 @@ def _axis(name: str, dimension: Dimension, coerce: Coerce) -> Axis:
     if dimension.choices:
         choices = [coerce(name, choice, place) for choice in dimension.choices]
         return Axis(CategoricalDistribution(list(dict.fromkeys(choices))), when)
-    low, high = (
-        coerce(name, int(bound) if bound.is_integer() else bound, f"{place}.{side}")
-        for side, bound in (("low", dimension.low or 0.0), ("high", dimension.high or 0.0))
-    )
+    low = coerce(name, dimension.low, f"{place}.low")
+    high = coerce(name, dimension.high, f"{place}.high")
     if isinstance(low, str):
         raise InputError(f"{place}: is not a number, so give choices")
     if isinstance(low, float):

@@ -10,19 +10,13 @@ from pydantic import BeforeValidator, Field, model_validator
 import fsqa
 from fsqa.data.files import parse_yaml, read_settings
 from fsqa.errors import InputError, suggest
-from fsqa.params.types import Strict, Text
+from fsqa.params.types import EnvManager, Name, Strict, Text, plain_name
 
 _PACKAGE = Path(fsqa.__file__).parent
 # Inside the package in a wheel, and beside it in a checkout.
 SHIPPED = _PACKAGE / "studies" if (_PACKAGE / "studies").is_dir() else _PACKAGE.parent / "studies"
 
 Value = bool | int | float | str
-
-
-def _plain_name(value: Any) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,99}", str(value)):
-        raise ValueError(f"use letters, digits, '.', '_' and '-', not {value!r}")
-    return str(value)
 
 
 def _seconds(value: Any) -> float:
@@ -32,7 +26,6 @@ def _seconds(value: Any) -> float:
     return sum(float(n) * units[u] for n, u in re.findall(r"([\d.]+) ?([smhd]?)", str(value)))
 
 
-Name = Annotated[str, BeforeValidator(_plain_name)]
 Values = Annotated[list[Value], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 
 
@@ -68,6 +61,7 @@ class Objective(Strict):
 class Spec(Strict):
     name: Name
     project: Name = "fsqa"
+    env_manager: EnvManager | None = None
     entry_point: str = "train-expert"
     params: dict[str, Any] = Field(default_factory=dict)
     for_each: Literal["domain"] | None = None
@@ -133,7 +127,7 @@ def _apply(settings: dict[str, Any], override: str) -> None:
 def init_study(name: str, output: Path | None = None) -> Path:
     """Copies a shipped study, with its sample data. Any other name starts from `robustqa`."""
     try:
-        _plain_name(name)
+        plain_name(name)
     except ValueError as error:
         raise InputError(f"study name: {error}") from None
     shipped = shipped_studies()

@@ -1,55 +1,133 @@
 """Running a study from its file to its registered model. Run again, it continues."""
 
 import logging
+import os
+import time
 import uuid
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import optuna
 
+from fsqa import folders
 from fsqa.errors import InputError
 from fsqa.jobs.workbench import Workbench
 from fsqa.sweep.finish import finish
 from fsqa.sweep.plan import Plan, plan_study
+from fsqa.sweep.pools import Job, Pool, dask_pool, local_pool, visible_gpus
 from fsqa.sweep.record import Record, read_records
 from fsqa.sweep.results import study_results
-from fsqa.sweep.runs import place_in_study, runs_at
-from fsqa.sweep.search import Search
-from fsqa.sweep.storage import Storage
+from fsqa.sweep.search import Search, open_searches
+from fsqa.sweep.storage import Storage, storage_url
+from fsqa.sweep.supervisor import supervise
 from fsqa.sweep.worker import work
 from fsqa.tracking import store
 from fsqa.tracking.provenance import code_tags
-from fsqa.tracking.runs import CAUSE, Run, ending
+from fsqa.tracking.runs import CAUSE, Run
+from fsqa.tracking.shipping import send_inputs
+from fsqa.tracking.slots import ending
 
 log = logging.getLogger(__name__)
 
+_NEW_NAME = "restore it, or start a new study with --set name=NEW_NAME"
+
 
 def run_study(
-    study: str | Path, overrides: Sequence[str] = (), data_dir: str | Path | None = None
+    study: str | Path,
+    overrides: Sequence[str] = (),
+    data_dir: str | Path | None = None,
+    *,
+    workers: int | None = None,
+    storage: str | None = None,
+    scheduler: str | None = None,
+    dry_run: bool = False,
 ) -> dict[str, Any]:
-    """`overrides` are `KEY=VALUE` texts, as `--set` takes them. Gives what `show_study` gives."""
+    """`overrides` are `KEY=VALUE` texts, as `--set` takes them.
+
+    Gives what `show_study` gives, or with `dry_run` the plan.
+    """
+    started, url = time.time(), storage_url(storage)
+    if scheduler:
+        _require_shared_stores(url)
     bench = Workbench()
     plan = plan_study(study, overrides, Path(data_dir) if data_dir else None, bench)
-    storage, name = Storage(), plan.spec.name
-    with storage.lock(f"study {name}"):
-        record, searches, parent = _open(plan, storage)
-    with ending(parent):
-        work(searches, record, bench)
-        with storage.lock(f"study {name}"):
-            record = read_records(storage)[name]
-            record.model = finish(searches, record, bench)
-            record.save(storage)
-        results = study_results(record, storage)
-        parent.log_json("results.json", results)
-        logged = parent.fetch().data.metrics
-        parent.log_metrics({k: v for k, v in results["scores"].items() if logged.get(k) != v})
+    gpus = visible_gpus() if plan.target.fixed.get("device", "auto") in ("auto", "cuda") else []
+    count = workers or len(gpus) or 1
+    if dry_run:
+        return plan.describe() | {"workers": scheduler or count}
+
+    name, invocation = plan.spec.name, uuid.uuid4().hex
+    deadline = started + (plan.spec.timeout or float("inf"))
+    with ExitStack() as stack:
+        pool: Pool | None = None
+        if scheduler:
+            pool = stack.enter_context(dask_pool(scheduler, workers))
+            store.require_shared_artifacts(name)
+        elif count > 1:
+            pool = stack.enter_context(local_pool(count, gpus))
+        shared = Storage(url)
+        with shared.lock(f"study {name}"):
+            record, searches, parent = _open(plan, shared)
+        with ending(parent):
+            if pool and any(search.finished() < plan.budget for search in searches):
+                job = _job(plan, url, parent if scheduler else None, bench)
+                # Workers stop when they find this lock free.
+                with shared.lock(invocation):
+                    supervise(pool, Job(job, invocation=invocation, deadline=deadline), searches)
+            else:
+                work(searches, record, bench, invocation, deadline)
+            with shared.lock(f"study {name}"):
+                return _conclude(searches, shared, parent, bench)
+
+
+def _conclude(
+    searches: list[Search], storage: Storage, parent: Run, bench: Workbench
+) -> dict[str, Any]:
+    record = read_records(storage)[searches[0].plan.spec.name]
+    record.model = finish(searches, record, bench)
+    record.save(storage)
+    results = study_results(record, storage)
+    parent.log_json("results.json", results)
+    logged = parent.fetch().data.metrics
+    parent.log_metrics({k: v for k, v in results["scores"].items() if logged.get(k) != v})
     return results
+
+
+def _require_shared_stores(url: str) -> None:
+    cause = "workers on other machines cannot reach"
+    if store.sqlite_file(url):
+        raise InputError(f"--scheduler: {cause} a SQLite file; give --storage postgresql://...")
+    if not store.is_server():
+        raise InputError(
+            f"--scheduler: {cause} this MLflow store; set MLFLOW_TRACKING_URI to a server"
+        )
+
+
+def _job(plan: Plan, url: str, shipping: Run | None, bench: Workbench) -> dict[str, Any]:
+    """With `shipping`, the workers are elsewhere, and the local files travel on that run."""
+    env = {k: v for k, v in os.environ.items() if k.startswith("MLFLOW_TRACKING_")}
+    env["MLFLOW_TRACKING_URI"] = store.tracking_uri()
+    if not shipping:
+        env["FSQA_HOME"] = str(folders.home())
+    spec = plan.spec.model_dump(by_alias=True, mode="json", exclude_unset=True, exclude={"timeout"})
+    return {
+        "spec": spec | {"params": plan.target.given},
+        "root": str(plan.root),
+        "project": plan.target.project_entry(),
+        "inputs": send_inputs(shipping, plan.target.inputs(plan.space.edges(), bench))
+        if shipping
+        else {},
+        "storage": url,
+        "env": env,
+    }
 
 
 def _open(plan: Plan, storage: Storage) -> tuple[Record, list[Search], Run]:
     """Creates the study, or checks that this is the one that was started."""
     spec = plan.spec
+    store.client(create=True)
     optuna.create_study(
         study_name=spec.name,
         storage=storage.optuna,
@@ -58,30 +136,24 @@ def _open(plan: Plan, storage: Storage) -> tuple[Record, list[Search], Run]:
     )
     record = read_records(storage).get(spec.name) or Record(spec.name, uuid.uuid4().hex[:16])
     if record.searches and (spec.name in record.searches.values()) == bool(spec.for_each):
-        raise InputError(
-            f"for_each: the study {spec.name!r} was started with another setting; "
-            "restore it, or start a new study with --set name=NEW_NAME"
-        )
-    searches = [Search(plan, part, storage) for part in plan.parts]
-    for search in searches:
-        search.require_unchanged()
+        raise InputError(f"for_each: the study {spec.name!r} had another setting; {_NEW_NAME}")
+    searches = open_searches(plan, storage)
     record.entry_point, record.budget = spec.entry_point, plan.budget
     record.metric, record.direction = plan.target.metric, spec.objective.direction
     record.searches = {search.part.name: search.name for search in searches}
     record.save(storage)
 
-    store.client(create=True)
-    place = place_in_study(record, "study", spec.name, None, code_tags())
-    found = runs_at(place)
+    place = record.place("study", spec.name, None, code_tags())
+    found = place.runs()
     if record.run_id and not found:
         raise InputError(
             f"the run of the study {spec.name!r} ({record.run_id}) is not in this MLflow store; "
-            "restore it, or start a new study with --set name=NEW_NAME"
+            + _NEW_NAME
         )
-    parent = found[0] if found else Run.start(place)
+    parent = found[0] if found else place.open()
     record.run_id = parent.id
     record.save(storage)
-    parent.log_json("study.json", spec.model_dump(by_alias=True, mode="json"))
+    parent.log_json("study.json", spec.model_dump(by_alias=True, mode="json", exclude_unset=True))
     parent.delete_tag(CAUSE)
     done, total = sum(search.finished() for search in searches), plan.budget * len(searches)
     if done < total:

@@ -1,109 +1,112 @@
 """Running one trial: an MLflow run for each of its seeds, and the outcome told to Optuna."""
 
-import errno
 import logging
+import math
+from dataclasses import dataclass
 from statistics import fmean
 
 import optuna
 from optuna.trial import TrialState
 
-from fsqa.data.examples import digest
-from fsqa.engine.task import EpochReport
-from fsqa.errors import Stopped
+from fsqa.errors import FsqaError, Stopped, describe, is_outage
 from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.progress import Advance
 from fsqa.sweep.record import Record
-from fsqa.sweep.runs import finished_run, place_in_study
 from fsqa.sweep.search import Search
 from fsqa.tracking.models import discard_weights
-from fsqa.tracking.runs import Run, describe
+from fsqa.tracking.runs import Run
+from fsqa.tracking.slots import Place
 
 log = logging.getLogger(__name__)
 
+# A trial that takes its worker down this often, as running out of memory can, has failed.
+DEATHS_PER_TRIAL = 3
 
+
+@dataclass
 class TrialRunner:
-    def __init__(
-        self,
-        search: Search,
-        trial: optuna.Trial,
-        record: Record,
-        bench: Workbench,
-        advance: Advance,
-    ) -> None:
-        self.search, self.trial, self.record, self.bench = search, trial, record, bench
-        self.spec, self.target = search.plan.spec, search.plan.target
-        self.config = trial.user_attrs["config"]
-        self.label = f"{search.part.name} #{trial.number}"
-        self._advance, self._left = advance, search.part.cost
+    search: Search
+    trial: optuna.Trial
+    record: Record
+    bench: Workbench
+    advance: Advance
+    # Names one `study run` command, within which a trial's lost workers are counted.
+    invocation: str
+
+    def __post_init__(self) -> None:
+        self.spec, self.target = self.search.plan.spec, self.search.plan.target
+        self.config = self.trial.user_attrs["config"]
+        self.label = f"{self.search.part.name} #{self.trial.number}"
+        self._done = 0.0
 
     def run(self) -> str | None:
         """The cause, if the trial failed. An interruption leaves it to be taken up again."""
         settings = ", ".join(f"{name}={value}" for name, value in self.config.items())
-        log.info("trial %s of %d: %s", self.label, self.search.plan.budget, settings or "defaults")
-        cause = None
+        log.info("trial %s starts: %s", self.label, settings or "no searched parameters")
+        study, cause = self.search.study, None
         try:
+            self._count_attempt()
             values = [self._repeat(repeat) for repeat in range(self.spec.repeats)]
         except Stopped:
-            self.search.study.tell(self.trial, state=TrialState.PRUNED)
-            log.info("trial %s was pruned", self.label)
+            outcome = study.tell(self.trial, state=TrialState.PRUNED)
         except Exception as error:
-            if _is_full_disk(error):
+            if is_outage(error):
                 raise
-            self.trial.set_user_attr("cause", cause := describe(error))
-            self.search.study.tell(self.trial, state=TrialState.FAIL)
-            log.warning("trial %s failed: %s", self.label, cause)
             log.debug("the failure came from here", exc_info=True)
+            self.trial.set_user_attr("cause", cause := describe(error))
+            outcome = study.tell(self.trial, state=TrialState.FAIL)
         else:
             self.trial.set_user_attr("values", values)
-            self.search.study.tell(self.trial, fmean(values))
-            log.info("trial %s: %s %.4g", self.label, self.target.metric, fmean(values))
-        self._advance(self._left)
+            outcome = study.tell(self.trial, fmean(values))
+        self.search.announce(outcome)
+        self._reach(1)
         return cause
+
+    def _count_attempt(self) -> None:
+        invocation, count = self.trial.user_attrs.get("attempts", ("", 0))
+        count = count if invocation == self.invocation else 0
+        self.trial.set_user_attr("attempts", (self.invocation, count + 1))
+        if count >= DEATHS_PER_TRIAL:
+            cause = f"its worker died {count} times, perhaps out of memory"
+            for repeat in range(self.spec.repeats):
+                self._place(repeat).close_dead(cause)
+            raise FsqaError(cause)
+
+    def _place(self, repeat: int) -> Place:
+        name = self.label + f" seed {repeat + 1}" * bool(repeat)
+        tags = {"fsqa.domain": self.search.part.name, "fsqa.trial": str(self.trial.number)}
+        parent = self.trial.user_attrs.get("run_id") if repeat else self.record.run_id
+        return self.record.place([self.search.name, self.trial.number, repeat], name, parent, tags)
 
     def _repeat(self, repeat: int) -> float:
         """The objective at its best epoch. A run that had already finished is not run again."""
-        name = self.label + f" seed {repeat + 1}" * bool(repeat)
-        slot = digest([self.search.name, self.trial.number, repeat])
-        tags = {"fsqa.domain": self.search.part.name, "fsqa.trial": str(self.trial.number)}
-        parent = self.trial.user_attrs["run_id"] if repeat else self.record.run_id
-        place = place_in_study(self.record, slot, name, parent, tags)
 
         def started(run: Run) -> None:
             if not repeat:
                 self.trial.set_user_attr("run_id", run.id)
 
-        if not (run := finished_run(place)):
-            listeners = [self._progress] if repeat else [self._progress, self._prune]
-            context = Context(self.bench, place, listeners, is_trial=True, on_start=started)
-            run = self.target.run(self.search.part.name, self.config, repeat, context)
+        def watch(step: int, value: float, share: float) -> None:
+            self._reach((repeat + share) / self.spec.repeats)
+            if repeat:
+                return
+            if step not in self.search.trials[self.trial.number].intermediate_values:
+                self.trial.report(value, step)
+            # At the end there is nothing left to save.
+            if share < 1 and self.trial.should_prune():
+                raise Stopped(f"pruned after epoch {step}")
+
+        place = self._place(repeat)
+        if not (run := place.finished()):
+            context = Context(self.bench, place, is_trial=True, on_start=started)
+            run = self.target.run(self.search.part.name, self.config, repeat, context, watch)
         if repeat:
             discard_weights(run)
-        best = max if self.spec.objective.direction == "maximize" else min
-        return best(run.history(self.target.metric).values())
+        values = run.history(self.target.metric).values()
+        if not values or not all(map(math.isfinite, values)):
+            raise FsqaError(f"the run logged no finite {self.target.metric}")
+        return max(values) if self.spec.objective.direction == "maximize" else min(values)
 
-    def _progress(self, report: EpochReport) -> None:
-        if report.epoch:
-            share = self.search.part.cost / (self.target.epochs(self.config) * self.spec.repeats)
-            self._left -= share
-            self._advance(share)
-
-    def _prune(self, report: EpochReport) -> None:
-        # Epoch 0 is the same for every trial, and after the last there is nothing to save.
-        if not report.epoch:
-            return
-        if report.epoch not in self.search.trials[self.trial.number].intermediate_values:
-            self.trial.report(report.metrics[self.target.metric], report.epoch)
-        if report.epoch < self.target.epochs(self.config) and self.trial.should_prune():
-            raise Stopped(f"pruned after epoch {report.epoch}")
-
-
-def _is_full_disk(error: BaseException | None) -> bool:
-    """That is not the trial's fault. SQLite and safetensors say it only in words."""
-    while error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            return True
-        if "disk is full" in str(error) or "No space left" in str(error):
-            return True
-        error = error.__cause__ or error.__context__
-    return False
+    def _reach(self, share: float) -> None:
+        self.advance((share - self._done) * self.search.part.cost)
+        self._done = share

@@ -15,20 +15,20 @@ from fsqa.tracking.runs import WINNER, Run
 FAILURES_IN_A_ROW = 3
 
 
-def work(searches: list[Search], record: Record, bench: Workbench) -> None:
-    plan, failures = searches[0].plan, 0
-    deadline = time.monotonic() + (plan.spec.timeout or float("inf"))
-    left = sum(max(plan.budget - s.finished(), 0) * s.part.cost for s in searches)
+def work(
+    searches: list[Search], record: Record, bench: Workbench, invocation: str, deadline: float
+) -> None:
+    """No trial starts after `deadline`, a Unix time, except a search's first."""
+    failures, left = 0, sum(search.remaining_cost() for search in searches)
 
     def drain(search: Search, until: float, advance: progress.Advance) -> None:
         nonlocal failures
         while True:
-            # Past its time, a search still needs one result for there to be a model.
-            may_add = time.monotonic() < until or not ranked(search.study)
+            may_add = time.time() < until or not (search.busy() or ranked(search.study))
             with search.claim(may_add=may_add) as trial:
                 if trial is None:
                     return
-                cause = TrialRunner(search, trial, record, bench, advance).run()
+                cause = TrialRunner(search, trial, record, bench, advance, invocation).run()
             keep_best(search)
             failures = failures + 1 if cause else 0
             if failures == FAILURES_IN_A_ROW:
@@ -37,10 +37,10 @@ def work(searches: list[Search], record: Record, bench: Workbench) -> None:
     with progress.bar(f"study {record.name}", left) as advance:
         for at, search in enumerate(searches):
             # The time left is shared among the searches left.
-            now = time.monotonic()
+            now = time.time()
             drain(search, now + (deadline - now) / (len(searches) - at), advance)
         # Others' trials are watched to their end, and taken over if their worker dies.
-        while busy := [search for search in searches if search.finished() < len(search.trials)]:
+        while busy := [search for search in searches if search.busy()]:
             time.sleep(0.2)
             for search in busy:
                 drain(search, 0, advance)

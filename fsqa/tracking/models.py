@@ -11,8 +11,10 @@ import mlflow.pyfunc
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
+from mlflow.utils import get_results_from_paginated_fn
 
 from fsqa.engine.manifest import SAVED_INSIDE
 from fsqa.errors import InputError
@@ -30,6 +32,8 @@ CHALLENGER = "challenger"
 _MODEL = "fsqa.model_id"
 # On a run whose weights another run builds on.
 _IN_USE = "fsqa.in_use"
+# On a trial that fell outside its study's best `keep`.
+DROPPED = "fsqa.dropped"
 
 _REQUIREMENTS = (
     "huggingface-hub mlflow numpy pandas platformdirs psutil pydantic safetensors tokenizers "
@@ -148,6 +152,32 @@ def protect_weights(run: Run) -> None:
 
 
 def discard_weights(run: Run) -> None:
-    """Unless another run builds on them."""
+    """Unless another run builds on them, in which case `fsqa gc` frees them once none does."""
+    run.set_tags({DROPPED: "true"})
     if _IN_USE not in run.tags:
         run.delete_files(WEIGHTS)
+
+
+def registered_runs() -> set[str]:
+    client = store.client()
+    versions = get_results_from_paginated_fn(
+        lambda count, token: client.search_model_versions(None, count, page_token=token), 1000
+    )
+    # A version made in MLflow's UI names only its logged model.
+    logged = (
+        v.source.removeprefix("models:/") for v in versions if v.source.startswith("models:/m-")
+    )
+    return {v.run_id for v in versions} | {client.get_logged_model(m).source_run_id for m in logged}
+
+
+def model_size(run: Run) -> int:
+    return store.artifact_bytes(_model_files(run)) if has_model(run) else 0
+
+
+def delete_model(run: Run) -> None:
+    _model_files(run).delete_artifacts()
+    run.delete_tag(_MODEL)
+
+
+def _model_files(run: Run) -> ArtifactRepository:
+    return store.artifacts(store.client().get_logged_model(run.tags[_MODEL]).artifact_location)

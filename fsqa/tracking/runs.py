@@ -1,12 +1,11 @@
 """Writing and reading MLflow runs."""
 
 import json
-import os
 import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,13 +13,11 @@ from typing import Any
 from mlflow import entities
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils import get_results_from_paginated_fn
 
 from fsqa.data.examples import digest
-from fsqa.errors import InputError, Stopped
-from fsqa.params import EntryPoint
+from fsqa.errors import InputError, redact, require_known
 from fsqa.tracking import store
-from fsqa.tracking.provenance import code_tags
 
 ENTRY_POINT = "mlflow.project.entryPoint"
 PARENT = "mlflow.parentRunId"
@@ -33,25 +30,15 @@ WINNER = "fsqa.winner"
 CONFIG = "config.json"
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a new run goes."""
-
-    experiment: str
-    name: str
-    tags: Mapping[str, str] = field(default_factory=dict)
-
-
 class Run:
     def __init__(self, run_id: str) -> None:
         self.id = run_id
         self._client = store.client()
 
     @classmethod
-    def start(cls, place: Place) -> "Run":
-        experiment = store.experiment_id(place.experiment)
-        run = store.client().create_run(experiment, tags=dict(place.tags), run_name=place.name)
-        return cls(run.info.run_id)
+    def start(cls, experiment: str, name: str, tags: Mapping[str, str]) -> "Run":
+        number = store.experiment_id(experiment)
+        return cls(store.client().create_run(number, tags=dict(tags), run_name=name).info.run_id)
 
     def fetch(self) -> entities.Run:
         try:
@@ -71,8 +58,9 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """The typed parameters, and each metric's last value."""
-        params = self.read_json(CONFIG)["params"]
-        return {"run_id": self.id, "params": params, "metrics": self.fetch().data.metrics}
+        data = self.fetch().data
+        params = self.read_json(CONFIG)["params"] if CONFIG in self.list_files() else data.params
+        return {"run_id": self.id, "params": params, "metrics": data.metrics}
 
     def set_status(self, status: str) -> None:
         if status == "RUNNING":
@@ -84,14 +72,17 @@ class Run:
         self._client.log_batch(self.id, tags=[entities.RunTag(k, str(v)) for k, v in tags.items()])
 
     def delete_tag(self, key: str) -> None:
-        if key in self.tags:
+        run = self.fetch()
+        if key in run.data.tags and run.info.lifecycle_stage == "active":
             self._client.delete_tag(self.id, key)
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         """Skips those there already: `mlflow run` logs its own spelling, and refuses another."""
         logged = self.fetch().data.params
         new = {k: v for k, v in params.items() if k not in logged and v is not None}
-        self._client.log_batch(self.id, params=[entities.Param(k, str(v)) for k, v in new.items()])
+        self._client.log_batch(
+            self.id, params=[entities.Param(k, redact(str(v))) for k, v in new.items()]
+        )
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
         now = int(time.time() * 1000)
@@ -110,11 +101,19 @@ class Run:
         self.set_tags({safe_key(f"fsqa.data.{use}"): json.dumps({"digest": fingerprint} | counts)})
 
     def log_json(self, path: str, value: Any) -> None:
-        self._client.log_text(self.id, json.dumps(value), path)
+        self.log_text(path, json.dumps(value))
+
+    def log_text(self, path: str, text: str) -> None:
+        self._client.log_text(self.id, text, path)
 
     def read_json(self, path: str) -> Any:
+        with self.fetching(path) as file:
+            return json.loads(file.read_bytes())
+
+    @contextmanager
+    def fetching(self, path: str) -> Iterator[Path]:
         with TemporaryDirectory() as folder:
-            return json.loads(Path(self._files.download_artifacts(path, folder)).read_bytes())
+            yield Path(self._files.download_artifacts(path, folder))
 
     def log_table(self, path: str, rows: list[dict[str, Any]]) -> None:
         """In the layout that MLflow's UI shows as a table."""
@@ -142,42 +141,15 @@ class Run:
         return store.local_folder(f"{self.fetch().info.artifact_uri}/{path}")
 
     def delete_files(self, path: str) -> None:
-        if path in self.list_files():
+        if path in self.list_files(path.rpartition("/")[0] or None):
             self._files.delete_artifacts(path)
 
-    @property
+    def size(self, folder: str) -> int:
+        return store.artifact_bytes(self._files, folder)
+
+    @cached_property
     def _files(self) -> ArtifactRepository:
-        uri = self.fetch().info.artifact_uri
-        return get_artifact_repository(uri, tracking_uri=store.tracking_uri())
-
-
-@contextmanager
-def ending(run: Run) -> Iterator[Run]:
-    """Ends the run as the block ends, with the cause if that is early."""
-    try:
-        yield run
-    except BaseException as error:
-        failed = isinstance(error, Exception) and not isinstance(error, Stopped)
-        run.set_tags({CAUSE: describe(error)})
-        run.set_status("FAILED" if failed else "KILLED")
-        raise
-    run.set_status("FINISHED")
-
-
-@contextmanager
-def tracked(params: EntryPoint, place: Place | None = None) -> Iterator[Run]:
-    """An entry point's run. Without a place, that is the one `mlflow run` made, if it did."""
-    if not place and (inherited := os.environ.pop("MLFLOW_RUN_ID", None)):
-        run = Run(inherited)
-    else:
-        experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "fsqa"
-        name = " ".join(filter(None, [params.entry_point, getattr(params, "domain", None)]))
-        run = Run.start(place or Place(experiment, name))
-    with ending(run):
-        run.set_tags(code_tags() | {ENTRY_POINT: params.entry_point})
-        run.log_params(params.model_dump())
-        run.log_json(CONFIG, {"entry_point": params.entry_point, "params": params.model_dump()})
-        yield run
+        return store.artifacts(self.fetch().info.artifact_uri)
 
 
 def find_runs(experiment: str, tags: Mapping[str, str]) -> list[Run]:
@@ -190,11 +162,19 @@ def find_runs(experiment: str, tags: Mapping[str, str]) -> list[Run]:
     return [Run(run.info.run_id) for run in runs]
 
 
-def describe(error: BaseException) -> str:
-    if not isinstance(error, Exception):
-        return "interrupted"
-    ours = type(error).__module__ == Stopped.__module__
-    return (str(error) if ours else f"{type(error).__name__}: {error}")[:4000]
+def all_runs(
+    experiment: str | None = None, limit: int | None = None, *, deleted_too: bool = False
+) -> list[entities.Run]:
+    """Newest first."""
+    client = store.client()
+    view = entities.ViewType.ALL if deleted_too else entities.ViewType.ACTIVE_ONLY
+    known = {found.name: found.experiment_id for found in client.search_experiments(view)}
+    if experiment:
+        require_known("study", experiment, known)
+    ids = [known[experiment]] if experiment else list(known.values())
+    return get_results_from_paginated_fn(
+        lambda count, token: client.search_runs(ids, "", view, count, page_token=token), 1000, limit
+    )
 
 
 def safe_key(key: str) -> str:

@@ -8,19 +8,20 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import unquote
 
 import mlflow
+import requests
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from fsqa import folders
 from fsqa.data.examples import digest
-from fsqa.errors import InputError
+from fsqa.errors import InputError, redact
 
 SQLITE = "sqlite:///"
 
@@ -46,10 +47,18 @@ def sqlite_file(url: str) -> Path | None:
     return Path(unquote(url.removeprefix(SQLITE).partition("?")[0])).absolute()
 
 
+def is_server() -> bool:
+    return tracking_uri().startswith(("http://", "https://"))
+
+
+def exists() -> bool:
+    return not (path := database_file()) or path.exists()
+
+
 def client(*, create: bool = False) -> MlflowClient:
     """Only a caller that is about to write may `create` the store."""
     path = database_file()
-    if path and not create and not path.exists():
+    if not create and not exists():
         raise InputError(f"there is no MLflow store at {path}; work in its folder or set FSQA_HOME")
     return _connect(tracking_uri(), path)
 
@@ -58,13 +67,25 @@ def client(*, create: bool = False) -> MlflowClient:
 def _connect(uri: str, path: Path | None) -> MlflowClient:
     if path:
         create_database(path, lambda draft: _create_tables(draft, path.parent / "mlruns"))
+    elif is_server():
+        _require_reachable(uri)
     return MlflowClient(uri, uri)
 
 
-def _create_tables(path: Path, artifacts: Path) -> None:
+def _require_reachable(uri: str) -> None:
+    """MLflow's own calls would retry in silence for minutes."""
+    try:
+        requests.get(f"{uri.rstrip('/')}/health", timeout=15)
+    except requests.exceptions.SSLError:
+        return  # It is there, and MLflow has TLS settings of its own.
+    except requests.RequestException:
+        raise InputError(f"MLFLOW_TRACKING_URI: no answer from {redact(uri)}") from None
+
+
+def _create_tables(path: Path, root: Path) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    SqlAlchemyStore(sqlite_url(path), str(artifacts)).engine.dispose()
+    SqlAlchemyStore(sqlite_url(path), str(root)).engine.dispose()
 
 
 def create_database(path: Path, create_tables: Callable[[Path], None]) -> None:
@@ -74,16 +95,17 @@ def create_database(path: Path, create_tables: Callable[[Path], None]) -> None:
     """
     if path.exists():
         return
-    with FileLock(folders.state() / "create.lock"):
+    folder = path.with_name(f".{path.name}.draft")
+    with FileLock(path.with_name(f".{path.name}.lock")):
         if path.exists():
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
-            draft = Path(folder, path.name)
-            create_tables(draft)
-            with closing(sqlite3.connect(draft)) as db:
-                db.execute("pragma journal_mode = wal")
-            draft.rename(path)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        create_tables(draft := folder / path.name)
+        with closing(sqlite3.connect(draft)) as db:
+            db.execute("pragma journal_mode = wal")
+        draft.rename(path)
+        shutil.rmtree(folder)
 
 
 def experiment_id(name: str) -> str:
@@ -103,12 +125,32 @@ def experiment_id(name: str) -> str:
     return str(experiment.experiment_id)
 
 
+def require_shared_artifacts(experiment: str) -> None:
+    location = client(create=True).get_experiment(experiment_id(experiment)).artifact_location
+    if location.startswith(("/", "file:")):
+        raise InputError(
+            f"--scheduler: workers cannot reach the artifacts in {location}; start the MLflow "
+            "server with --artifacts-destination, and give the study a new name"
+        )
+
+
+def artifacts(uri: str) -> ArtifactRepository:
+    return get_artifact_repository(uri, tracking_uri=tracking_uri())
+
+
+def artifact_bytes(repository: ArtifactRepository, folder: str | None = None) -> int:
+    return sum(
+        artifact_bytes(repository, entry.path) if entry.is_dir else entry.file_size
+        for entry in repository.list_artifacts(folder)
+    )
+
+
 def local_folder(uri: str) -> Path:
     """Artifacts that never change: read in place if they are on this disk, else fetched once."""
-    repository = get_artifact_repository(uri, tracking_uri=tracking_uri())
+    repository = artifacts(uri)
     if isinstance(repository, LocalArtifactRepository):
         return Path(repository.artifact_dir)
-    folder = folders.cache() / "artifacts" / digest(uri)
+    folder = folders.cache() / folders.ARTIFACT_CACHE / digest(uri)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             draft = folder.with_suffix(".part")

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 def serve_ui(port: int) -> None:
     """Replaces this process with the server, so that nothing is left behind when it is stopped."""
-    if store.tracking_uri().startswith("http"):
+    if store.is_server():
         raise InputError("MLFLOW_TRACKING_URI names a server, which is the UI: open that address")
     store.client()
     # Without the query, the UI opens in a mode that hides the registry.

@@ -1,49 +1,38 @@
-"""What a study sweeps: one of fsqa's trainers, run inside the worker's own process."""
+"""Sweeping one of fsqa's trainers, inside the worker's own warm process."""
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import TypeAdapter
 
+from fsqa.data.files import list_files
 from fsqa.data.splits import load_labelled
+from fsqa.data.texts import read_tasks
 from fsqa.engine.loop import TRAIN_METRICS
+from fsqa.engine.task import EpochReport
 from fsqa.errors import InputError, located, require_known
 from fsqa.jobs.compose_moe import require_routable
 from fsqa.jobs.context import Context
 from fsqa.jobs.trainers import TRAINERS
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ExpertParams, Hardware, QaData, Windowing
+from fsqa.params.types import split_paths
 from fsqa.sweep.space import Config
 from fsqa.sweep.spec import Spec
+from fsqa.sweep.target import ALL, Part, Target, Watch, files_under
 from fsqa.tracking.runs import Run
 
-ALL = "all"
 _DATA = {*QaData.model_fields, "tasks"}
+_MODELS = {"model", "augment_model"}
 
 
-@dataclass(frozen=True)
-class Part:
-    """What one search runs on."""
-
-    # A domain, or `ALL`.
-    name: str
-    # The settings and data that its trials depend on.
-    identity: dict[str, Any]
-    # Examples in each split.
-    sizes: dict[str, int] = field(default_factory=dict)
-    # A trial's cost relative to other parts', for the time left.
-    cost: float = 1
-    test_digests: list[str] = field(default_factory=list)
-
-
-class Target:
+class TrainerTarget(Target):
     def __init__(self, spec: Spec, root: Path) -> None:
         require_known("entry_point", spec.entry_point, TRAINERS)
-        self.spec, self.root, self.trainer = spec, root, TRAINERS[spec.entry_point]
-        fields = self.trainer.params.model_fields
-        given = {k: self.coerce(k, v, f"params.{k}") for k, v in spec.params.items()}
-        given = {name: value for name, value in given.items() if value is not None}
+        self.trainer = TRAINERS[spec.entry_point]
+        super().__init__(spec, root)
+        fields, given = self.trainer.params.model_fields, self.given
         self.metric = spec.objective.metric or given.get("select_by") or fields["select_by"].default
         self.fixed = {name: f.default for name, f in fields.items() if not f.is_required()}
         if self.metric.startswith("dev/") and spec.objective.direction == "maximize":
@@ -53,8 +42,6 @@ class Target:
     def coerce(self, name: str, value: Any, place: str) -> Any:
         fields = self.trainer.params.model_fields
         require_known(place, name, fields)
-        if value in (None, ""):
-            return None
         with located(key=place):
             adapter: TypeAdapter[Any] = TypeAdapter(
                 Annotated[fields[name].annotation, fields[name]]
@@ -73,12 +60,26 @@ class Target:
             self.trainer.survey(self._params(names[0], first | probe), bench)
         return [self._part(name, self._params(name, first), varied, bench) for name in names]
 
-    def epochs(self, config: Config) -> int:
-        return (self.fixed | config)["epochs"]
+    def inputs(self, probes: list[Config], bench: Workbench) -> dict[Path, list[Path]]:
+        configs = [self.fixed, *probes]
+        models = [Path(config[name]) for config in configs for name in _MODELS & config.keys()]
+        found = {path: files_under(path) for path in models if path.is_absolute()}
+        sources = [self.fixed.get(use) for use in ("train", "dev", "test")]
+        if tasks := self.fixed.get("tasks"):
+            sources = [s for t in read_tasks(tasks).values() for s in (t.train, t.dev, t.test)]
+            sources += [] if tasks.startswith("{") else [tasks]
+        paths = [path for source in sources if source for path in split_paths(source)]
+        return found | {path: list_files(str(path)) for path in paths}
 
-    def run(self, part: str, config: Config, repeat: int, context: Context) -> Run:
+    def run(self, part: str, config: Config, repeat: int, context: Context, watch: Watch) -> Run:
         params = self._params(part, config)
-        return self.trainer.train(params.model_copy(update={"seed": params.seed + repeat}), context)
+
+        def listen(report: EpochReport) -> None:
+            if report.epoch:  # Epoch 0 says nothing about a configuration.
+                watch(report.epoch, report.metrics[self.metric], report.epoch / params.epochs)
+
+        seeded = params.model_copy(update={"seed": params.seed + repeat})
+        return self.trainer.train(seeded, replace(context, listeners=[listen]))
 
     def _params(self, part: str | None, config: Config) -> Any:
         domain = {"domain": part} if self.spec.for_each and part else {}
@@ -93,9 +94,9 @@ class Target:
         ignored = varied | _DATA | Hardware.model_fields.keys()
         identity = {f"params.{k}": v for k, v in params.model_dump().items() if k not in ignored}
         identity |= {f"{use} data": split.digest for use, split in survey.without_test().items()}
-        for model in {"model", "augment_model"} & params.model_fields_set - varied:
+        for model in _MODELS & params.model_fields_set - varied:
             # A moved folder is the same model, and a moved alias is another.
-            if model == "model" or Path(getattr(params, model)).is_dir():
+            if model == "model" or Path(getattr(params, model)).is_absolute():
                 identity[f"params.{model}"] = bench.checkpoint(getattr(params, model)).revision
         sizes = {use: len(split.examples) for use, split in survey.data.items()}
         tests = [split.digest for split in survey.only_test().values()]
@@ -112,8 +113,3 @@ class Target:
             raise InputError(f"search.{name}: the experts of a mixture must share it; pin it")
         if spec.register_as and spec.for_each and not spec.compose:
             raise InputError("register: with for_each there is one model only if compose is true")
-
-
-def make_target(spec: Spec, root: Path) -> Target:
-    require_known("project", spec.project, ["fsqa"])
-    return Target(spec, root)

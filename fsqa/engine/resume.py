@@ -1,0 +1,77 @@
+"""Everything that a run needs to carry on after an epoch, as safetensors and JSON."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from fsqa.engine.learner import Learner
+from fsqa.engine.task import EpochReport, Evaluation
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The best epoch on dev, with its weights."""
+
+    report: EpochReport
+    tensors: dict[str, Tensor]
+
+
+@dataclass
+class LoopState:
+    learner: Learner
+    kept: Kept
+    # The last epoch that is done.
+    epoch: int = 0
+
+    def save(self, folder: Path) -> None:
+        learner, report = self.learner, self.kept.report
+        moments = learner.optimizer.state_dict()["state"]
+        groups = {
+            "kept": self.kept.tensors,
+            "moments": {f"{i}.{k}": v for i, state in moments.items() for k, v in state.items()},
+            "random": {"state": learner.network.encoder.runtime.random_state()},
+        } | self._weights()
+        for name, tensors in groups.items():
+            save_file({k: v.detach() for k, v in tensors.items()}, folder / f"{name}.safetensors")
+        notes = [self.epoch, report.epoch, report.metrics, report.dev.metrics]
+        (folder / "state.json").write_text(json.dumps(notes))
+
+    @torch.no_grad()
+    def load(self, folder: Path) -> None:
+        def read(name: str) -> dict[str, Tensor]:
+            # Copied, since the file is deleted while the run goes on.
+            return {k: v.clone() for k, v in load_file(folder / f"{name}.safetensors").items()}
+
+        self.epoch, best, metrics, dev = json.loads((folder / "state.json").read_text())
+        self.kept = Kept(EpochReport(best, metrics, Evaluation(dev, [])), read("kept"))
+        for name, weights in self._weights().items():
+            for key, saved in read(name).items():
+                weights[key].copy_(saved)
+        state = self.learner.optimizer.state_dict()
+        for key, saved in read("moments").items():
+            index, _, name = key.partition(".")
+            state["state"].setdefault(int(index), {})[name] = saved
+        self.learner.optimizer.load_state_dict(state)
+        self.learner.network.encoder.runtime.set_random_state(read("random")["state"])
+
+    def _weights(self) -> dict[str, dict[str, Tensor]]:
+        teacher = self.learner.teacher
+        networks = {"student": self.learner.network} | (
+            {"teacher": teacher.network} if teacher else {}
+        )
+        return {name: dict(network.trained()) for name, network in networks.items()}
+
+
+class Keeper(Protocol):
+    """Somewhere to put a `LoopState` that outlives the process."""
+
+    def restore(self, state: LoopState) -> None:
+        """Loads the last one saved, if there is one."""
+
+    def offer(self, state: LoopState) -> None:
+        """Called between epochs. It may save, or find that not worth the time."""

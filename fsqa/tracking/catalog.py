@@ -1,0 +1,156 @@
+"""The registered MLflow projects."""
+
+import json
+import logging
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from filelock import FileLock
+from sqlite_utils import Database
+
+from fsqa import folders
+from fsqa.data.examples import digest
+from fsqa.errors import InputError, redact, require_known
+from fsqa.params.types import plain_name
+from fsqa.tracking.project import OWN, Project, own_project, project_file, read_project
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+def register_project(
+    uri: str, name: str | None = None, version: str | None = None
+) -> dict[str, Any]:
+    """Records a folder, or a git URL with an optional `#subfolder`.
+
+    Under git, fsqa keeps its own checkout of the commit, and never touches the user's.
+    """
+    place, _, inside = (uri, "", "") if Path(uri).exists() else uri.partition("#")
+    local = Path(place).expanduser()
+    if local.is_dir() and not (local / "objects").is_dir():
+        folder = (local / inside).resolve()
+        uri, committed = str(folder), _is_committed(project_file(folder))
+        if not committed and version:
+            raise InputError(f"--version: the MLproject file of {folder} is not under git")
+        if not committed:
+            return _add(read_project(folder, uri, str(folder), None), name)
+        place, inside = (
+            _git(folder, "rev-parse", "--show-toplevel"),
+            _git(folder, "rev-parse", "--show-prefix"),
+        )
+        if not version and _git(folder, "status", "--porcelain", "--untracked-files=no", "."):
+            log.warning("%s has uncommitted changes, which its runs will not have", folder)
+        version = _git(
+            folder, "rev-parse", "--verify", "--end-of-options", f"{version or 'HEAD'}^{{commit}}"
+        )
+    elif ":" not in place and not local.is_dir():
+        raise InputError(f"{uri}: not a folder, nor a git URL")
+    checkout, commit = _check_out(
+        str(local.absolute()) if local.is_dir() and place == str(local) else place, version
+    )
+    folder = checkout / inside
+    stored = str(folder.relative_to(folders.home()))
+    return _add(read_project(folder, redact(uri), stored, commit), name)
+
+
+def _is_committed(path: Path) -> bool:
+    try:
+        return bool(_git(path.parent, "ls-tree", "HEAD", "--", path.name))
+    except InputError:
+        return False
+
+
+def _check_out(repository: str, version: str | None) -> tuple[Path, str]:
+    checkouts = folders.state() / folders.PROJECTS
+    checkouts.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=checkouts) as scratch:
+        draft = Path(scratch, "checkout")
+        _git(Path(), "clone", "--quiet", "--", repository, str(draft))
+        if version:
+            if version.startswith("-"):
+                raise InputError(f"--version: {version!r} is not a revision")
+            _git(draft, "checkout", "--quiet", version, "--")
+        _git(draft, "submodule", "--quiet", "update", "--init", "--recursive")
+        commit = _git(draft, "rev-parse", "HEAD")
+        # It holds the URL with any password, and nothing is fetched again.
+        shutil.rmtree(draft / ".git")
+        if not (checkout := checkouts / digest([redact(repository), commit])).exists():
+            draft.rename(checkout)
+    return checkout, commit
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    try:
+        env = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
+        done = subprocess.run(command, capture_output=True, text=True, env=env, check=False)
+    except FileNotFoundError:
+        raise InputError("git is not installed") from None
+    if done.returncode:
+        raise InputError(f"git {arguments[0]}: {' '.join(done.stderr.split())}")
+    return done.stdout.strip()
+
+
+def _add(project: Project, name: str | None) -> dict[str, Any]:
+    try:
+        name = plain_name(name or "-".join(project.name.split()))
+    except ValueError as error:
+        raise InputError(f"--name: {error}") from None
+    known = _projects().get(name)
+    if known and (name == OWN or known.uri != project.uri):
+        raise InputError(f"the project {name!r} is {known.uri}; remove it, or give another --name")
+    entry = asdict(project) | {"name": name}
+    with _catalog() as db:
+        db.table("projects").insert(entry, pk="name", replace=True, columns={"commit": str})
+    return entry
+
+
+@contextmanager
+def _catalog() -> Iterator[Database]:
+    path = folders.state() / "catalog.db"
+    with FileLock(f"{path}.lock"), closing(Database(path)) as db:
+        if db.execute("pragma user_version").fetchone()[0] > FORMAT:
+            raise InputError(f"{path}: was written by a newer fsqa; upgrade")
+        db.execute(f"pragma user_version = {FORMAT}")
+        yield db
+
+
+def _projects() -> dict[str, Project]:
+    projects = {OWN: own_project()}
+    if (folders.home() / folders.STATE / "catalog.db").exists():
+        with _catalog() as db:
+            for row in db.table("projects").rows:
+                projects[row["name"]] = Project(
+                    **row | {"entry_points": json.loads(row["entry_points"])}
+                )
+    return projects
+
+
+def find_project(name: str) -> Project:
+    require_known("project", name, projects := _projects())
+    return projects[name]
+
+
+def list_projects() -> list[dict[str, Any]]:
+    return [asdict(project) for project in _projects().values()]
+
+
+def show_project(name: str) -> dict[str, Any]:
+    return asdict(find_project(name))
+
+
+def remove_project(name: str) -> dict[str, Any]:
+    """Forgets the name. Its runs stay, and so does its checkout while one of them needs it."""
+    if (project := find_project(name)).name == OWN:
+        raise InputError("fsqa's own project cannot be removed")
+    with _catalog() as db:
+        db.table("projects").delete(name)
+    return asdict(project)

@@ -1,0 +1,89 @@
+"""What takes up disk and is needed by nothing."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from mlflow import entities
+
+from fsqa import folders
+from fsqa.tracking import models, store
+from fsqa.tracking.catalog import list_projects
+from fsqa.tracking.runs import CONFIG, Run, all_runs
+from fsqa.tracking.slots import CHECKPOINTS, drop_checkpoint
+
+
+@dataclass(frozen=True)
+class Garbage:
+    what: str
+    why: str
+    bytes: int
+    delete: Callable[[], None]
+
+
+def find_garbage() -> list[Garbage]:
+    """Nothing is deleted until an item's `delete` is called."""
+    runs = all_runs(deleted_too=True) if store.exists() else []
+    return [*_weights(runs), *_checkouts(runs), *_caches()]
+
+
+def _weights(runs: list[entities.Run]) -> Iterator[Garbage]:
+    reasons = {run.info.run_id: _why_unwanted(run) for run in runs}
+    bases = {run.info.run_id: run.data.tags.get("fsqa.base.source") for run in runs}
+    needed = {run_id for run_id, why in reasons.items() if not why}
+    needed |= models.registered_runs() if runs else set()
+    # An expert is only its trained tensors, so it needs the run that it started from, and so on.
+    while more := {base for run_id in needed if (base := bases.get(run_id))} - needed:
+        needed |= more
+    for stored in runs:
+        run, why = Run(stored.info.run_id), reasons[stored.info.run_id]
+        if "fsqa.version" not in stored.data.tags or not why:
+            continue
+        if size := run.size(CHECKPOINTS):
+            yield Garbage(f"checkpoint of run {run.id}", why, size, partial(drop_checkpoint, run))
+        if run.id in needed:
+            continue
+        if size := run.size(models.WEIGHTS):
+            delete = partial(run.delete_files, models.WEIGHTS)
+            yield Garbage(f"weights of run {run.id}", why, size, delete)
+        if size := models.model_size(run):
+            yield Garbage(f"model of run {run.id}", why, size, partial(models.delete_model, run))
+
+
+def _why_unwanted(run: entities.Run) -> str | None:
+    if run.info.status == "RUNNING":
+        return None
+    if run.info.lifecycle_stage != "active":
+        return "the run was deleted"
+    if run.info.status != "FINISHED":
+        return "the run did not finish"
+    return "not among its study's best" if models.DROPPED in run.data.tags else None
+
+
+def _checkouts(runs: list[entities.Run]) -> Iterator[Garbage]:
+    paths = [project["path"] for project in list_projects()]
+    for stored in runs:
+        foreign = "fsqa.slot" in stored.data.tags and "fsqa.version" not in stored.data.tags
+        run = Run(stored.info.run_id)
+        if foreign and stored.info.lifecycle_stage == "active" and CONFIG in run.list_files():
+            paths.append(run.read_json(CONFIG).get("project", {}).get("path", ""))
+    used = {part for path in paths for part in Path(path).parts}
+    for folder in sorted((folders.home() / folders.STATE / folders.PROJECTS).glob("*")):
+        if folder.name not in used:
+            yield _on_disk(folder, "no project or run uses this checkout")
+
+
+def _caches() -> Iterator[Garbage]:
+    # By name: FSQA_CACHE may be a folder that holds other things too.
+    for name in (folders.AUGMENT_CACHE, folders.ARTIFACT_CACHE):
+        if (path := folders.cache() / name).exists():
+            yield _on_disk(path, "a cache, which is made again when needed")
+
+
+def _on_disk(path: Path, why: str) -> Garbage:
+    if path.is_file():
+        return Garbage(str(path), why, path.stat().st_size, path.unlink)
+    size = sum(file.lstat().st_size for file in path.rglob("*") if file.is_file())
+    return Garbage(str(path), why, size, partial(shutil.rmtree, path))

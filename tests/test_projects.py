@@ -1,0 +1,165 @@
+import json
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from conftest import cli, eventually, is_gone, refusal, started
+
+import fsqa
+from fsqa.tracking.runs import Run, all_runs
+
+MLPROJECT = """
+name: toy
+entry_points:
+  main:
+    parameters:
+      x: float
+      steps: {type: float, default: 3}
+      note: {type: string, default: plain}
+    command: python toy.py {x} {steps} {note}
+"""
+TOY = """
+import os, sys, time
+import mlflow
+
+x, steps, note = float(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+print("note:", note)
+if x < 0:
+    raise ValueError("x is negative")
+with mlflow.start_run():
+    mlflow.log_param("x", x)
+    mlflow.set_tag("pid", os.getpid())
+    for step in range(steps):
+        mlflow.log_metric("error", x / (step + 1), step)
+    if x > 50:
+        time.sleep(100)
+"""
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
+
+
+def toy_project(folder):
+    folder.mkdir()
+    (folder / "MLproject").write_text(MLPROJECT)
+    (folder / "toy.py").write_text(TOY)
+    git(folder, "init", "--quiet")
+    git(folder, "add", ".")
+    git(folder, "commit", "--quiet", "-m", "Add the toy")
+    return folder
+
+
+@pytest.fixture
+def toy(home):
+    return toy_project(home / "toy")
+
+
+def toy_study(values, **settings):
+    study = {"name": "t", "project": "toy", "search": {"x": values}, "sampler": "grid"}
+    study["objective"] = {"metric": "error", "direction": "minimize"}
+    Path("t.yaml").write_text(json.dumps(study | settings))
+    return "t.yaml"
+
+
+@pytest.mark.slow
+def test_a_project_from_a_git_url_is_swept_and_a_trial_pruned(toy):
+    cli("project", "register", toy.as_uri())
+    path = toy_study([3.0, 1.0, -1.0, 2.0, 4.0, 5.0, 99.0])
+    results = json.loads(cli("study", "run", path, "--json").stdout)
+    trials = results["trials"]
+    assert [t["state"] for t in trials] == [*["COMPLETE"] * 2, "FAIL", *["COMPLETE"] * 3, "PRUNED"]
+    assert "ValueError: x is negative" in trials[2]["cause"]
+    assert results["best"]["all"]["value"] == pytest.approx(1 / 3)
+    pruned = Run(trials[-1]["run_id"])
+    assert pruned.status == "KILLED"
+    assert pruned.tags["mlflow.source.git.commit"] == git(toy, "rev-parse", "HEAD")
+    pid = int(pruned.tags["pid"])
+    assert not psutil.pid_exists(pid) or is_gone(psutil.Process(pid))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL])
+def test_no_child_is_orphaned(toy, sign):
+    fsqa.register_project(str(toy))
+    with started("study", "run", toy_study([99.0])) as process:
+        eventually(lambda: any("pid" in run.data.tags for run in all_runs()))
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(sign)
+        assert len(children) >= 2
+        eventually(lambda: all(map(is_gone, children)), 20)
+
+
+def test_a_checkout_is_pinned_and_never_altered(toy, caplog):
+    first = git(toy, "rev-parse", "HEAD")
+    (toy / "toy.py").write_text("raise SystemExit(1)")
+    git(toy, "commit", "--quiet", "-am", "Break it")
+    (toy / "toy.py").write_text("# not committed")
+    before = {path: path.read_bytes() for path in toy.rglob("*") if path.is_file()}
+
+    assert fsqa.register_project("toy")["commit"] == git(toy, "rev-parse", "HEAD")
+    assert "uncommitted changes" in caplog.text
+    assert fsqa.register_project("toy", version="HEAD~1")["commit"] == first
+    note = "a b; $(touch hacked) 'c'"
+    result = fsqa.run_project("toy", "main", {"x": "0.00002", "note": note})
+    assert result["params"] == {"x": 2e-5, "steps": 3, "note": note}
+    assert result["metrics"]["error"] == pytest.approx(2e-5 / 3)
+    with Run(result["run_id"]).fetching("output.log") as output:
+        assert f"note: {note}\n" in output.read_text()
+    assert {path: path.read_bytes() for path in toy.rglob("*") if path.is_file()} == before
+
+    assert f"note={note}" in shlex.split(fsqa.show_run(result["run_id"])["command"])
+    fsqa.remove_project("toy")
+    assert [item.why for item in fsqa.find_garbage()] == ["no project or run uses this checkout"]
+    for item in fsqa.find_garbage():
+        item.delete()
+    assert not fsqa.reproduce_run(result["run_id"])["differences"]
+
+
+def test_the_catalog(toy, home):
+    (plain := home / "plain").mkdir()
+    (plain / "MLproject").write_text(MLPROJECT)
+    assert fsqa.register_project("plain", "other")["commit"] is None
+    fsqa.register_project(str(toy))
+    assert [project["name"] for project in fsqa.list_projects()] == ["fsqa", "other", "toy"]
+    assert fsqa.show_project("toy")["entry_points"]["main"]["steps"] == {
+        "type": "float",
+        "default": 3,
+    }
+    assert "lr" in fsqa.show_project("fsqa")["entry_points"]["train-smart"]
+    assert "another --name" in refusal(fsqa.register_project, "plain")
+    assert "cannot be removed" in refusal(fsqa.remove_project, "fsqa")
+    assert "no MLproject" in refusal(fsqa.register_project, ".")
+    assert "not a folder" in refusal(fsqa.register_project, "nowhere")
+    assert "git" in refusal(fsqa.register_project, toy.as_uri(), version="no-such-tag")
+    assert "did you mean 'toy'" in refusal(fsqa.show_project, "toys")
+
+
+def test_a_project_in_a_subfolder(toy):
+    (toy / "inner").mkdir()
+    (toy / "MLproject").rename(toy / "inner/MLproject")
+    git(toy, "add", ".")
+    git(toy, "commit", "--quiet", "-m", "Move it")
+    for name, uri in {"a": f"{toy.as_uri()}#inner", "b": "toy/inner"}.items():
+        assert (Path(fsqa.register_project(uri, name)["path"]) / "MLproject").is_file()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("params.step=2", "params.step: there is no 'step'; did you mean 'steps'?"),
+        ("search.x=[fast]", "search.x: must be a number, not 'fast'"),
+        ("search.x=", "params.x: has no default"),
+        ("entry_point=train", "choose from main"),
+        ("objective.metric=", "name the metric"),
+        ("compose=true", "only fsqa's own"),
+    ],
+)
+def test_a_projects_parameters_are_checked_first(toy, override, message):
+    fsqa.register_project("toy")
+    assert message in refusal(fsqa.run_study, toy_study([1]), [override])
+    assert not all_runs()
