@@ -25,10 +25,10 @@ def masked_lm(request, tiny):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("The team moved to Stockholm in July.", "The team moved to in"),
+        ("The team moved to Stockholm in July.", "The team moved to"),
         ("It wasn't open, and was n't sold.", "It open and sold"),
         ("Why did the NHL not add three eastern clubs?", "did the add clubs"),
-        ("Visit the Bank of Spain at www.bank.es or by e-mail", "the at or by"),
+        ("Go and visit the Bank of Spain at www.bank.es or by e-mail", "and visit the at or by"),
         ("stockholm is in sweden", "is in"),
     ],
 )

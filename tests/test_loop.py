@@ -26,8 +26,8 @@ def curve(base, train_layers="auto", **settings):
 @pytest.mark.parametrize("kind", [("bert",), ("bert", ""), ("electra",)])
 def test_the_same_seed_gives_the_same_curve_and_it_learns(tiny_base, kind):
     base = tiny_base(*kind)
-    first, _ = curve(base)
-    assert curve(base)[0] == first != curve(base, seed=1)[0]
+    first, again, other = (curve(base, lr=0.003, epochs=5, seed=seed)[0] for seed in (0, 0, 1))
+    assert first == again != other
     assert first[-1][0] < first[1][0]
     assert first[-1][1] > first[0][1]
 

@@ -154,7 +154,7 @@ def test_a_project_in_a_subfolder(toy):
         ("params.step=2", "params.step: there is no 'step'; did you mean 'steps'?"),
         ("search.x=[fast]", "search.x: must be a number, not 'fast'"),
         ("search.x=", "params.x: has no default"),
-        ("entry_point=train", "choose from main"),
+        ("entry_point=train", "there is no 'train'"),
         ("objective.metric=", "name the metric"),
         ("compose=true", "only fsqa's own"),
     ],

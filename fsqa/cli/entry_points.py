@@ -18,7 +18,7 @@ def add_entry_points(app: typer.Typer) -> None:
 
 
 def _command(params: type[EntryPoint]) -> Callable[..., None]:
-    def command(as_json: bool, **options: str | None) -> None:
+    def command(as_json: Json, **options: str | None) -> None:
         params.parse(options)  # Fails before the slow imports.
         job = getattr(fsqa, params.entry_point.replace("-", "_"))
         emit(job(**options), as_json, render_run)
@@ -29,7 +29,7 @@ def _command(params: type[EntryPoint]) -> Callable[..., None]:
             name,
             keyword,
             default=inspect.Parameter.empty if field.is_required() else None,
-            annotation=option_for(field),
+            annotation=Annotated[str | None, option_for(field)],
         )
         for name, field in params.model_fields.items()
     ]
@@ -42,7 +42,6 @@ def option_for(field: FieldInfo) -> Any:
     """Every option is read as text, and the parameter's own definition checks it."""
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     default = not field.is_required() and field.default is not None and str(field.default)
-    option = typer.Option(
+    return typer.Option(
         help=field.description, metavar="|".join(choices) or "VALUE", show_default=default
     )
-    return Annotated[str | None, option]

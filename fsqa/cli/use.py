@@ -1,6 +1,6 @@
 """`fsqa evaluate` and `fsqa predict`."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,10 +17,8 @@ Model = Annotated[
 Split = Annotated[
     Literal["train", "dev", "test"], typer.Option(help="Which files of a tasks file to use.")
 ]
-if TYPE_CHECKING:
-    Device = Precision = str | None
-else:
-    Device, Precision = (option_for(Hardware.model_fields[n]) for n in ("device", "precision"))
+Device = Annotated[str | None, option_for(Hardware.model_fields["device"])]
+Precision = Annotated[str | None, option_for(Hardware.model_fields["precision"])]
 
 
 @app.command(rich_help_panel="Models")

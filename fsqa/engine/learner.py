@@ -1,5 +1,7 @@
 """One optimiser step."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +20,7 @@ class Learner:
     def __init__(self, network: Network, task: Task, params: Training) -> None:
         self.network, self.task, self.params = network, task, params
         self.weights = [weight.requires_grad_() for weight in network.trained().values()]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [w for w in self.weights if w.ndim > 1]},
             {"params": [w for w in self.weights if w.ndim <= 1], "weight_decay": 0.0},
         ]

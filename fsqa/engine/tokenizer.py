@@ -56,7 +56,8 @@ class Tokenizer:
 
     def join(self, *parts: NDArray[np.int32]) -> tuple[Tokens, int]:
         """One or two texts' ids among the special tokens, and where the last text begins."""
-        pieces, types, start = [], [], 0
+        pieces: list[NDArray[np.int32]] = []
+        types, start = [], 0
         for part, kind, special in self._layouts[len(parts)]:
             if part is not None:
                 start = sum(map(len, pieces))

@@ -48,7 +48,11 @@ def launch(
     """`poll` is called while the project runs and once it has ended. It may raise to stop it."""
     declared = project.parameters(entry_point)
     params = {name: parameter["default"] for name, parameter in declared.items()} | dict(given)
-    config = {"entry_point": entry_point, "params": params, "project": asdict(project)}
+    config: dict[str, Any] = {
+        "entry_point": entry_point,
+        "params": params,
+        "project": asdict(project),
+    }
     config["env_manager"] = env_manager or project.env_manager
     tags = {"mlflow.source.name": project.uri, "mlflow.source.type": "PROJECT"}
     tags |= {"mlflow.source.git.commit": project.commit} if project.commit else {}

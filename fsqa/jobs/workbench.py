@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -95,8 +94,8 @@ class Workbench:
         if len(saved.experts) > 1:
             raise InputError(f"model {checkpoint.source!r} is a mixture; start from one expert")
         reader = Reader(saved.experts[0].reader.module, runtime)
-        identity = {"source": checkpoint.source, "revision": checkpoint.revision}
-        return replace(saved.base, **identity, reader=reader, answers_questions=True)
+        source, revision = checkpoint.source, checkpoint.revision
+        return Base(source, revision, reader, saved.base.tokenizer, answers_questions=True)
 
     def splits(self, params: QaData) -> Splits:
         settings = tuple(getattr(params, name) for name in QaData.model_fields)

@@ -40,7 +40,7 @@ def finish(searches: list[Search], record: Record, bench: Workbench) -> dict[str
         return None
     else:
         publish_trial(run := winners[0], bench)
-    model = {"run_id": run.id, "name": spec.register_as, "version": None}
+    model: dict[str, Any] = {"run_id": run.id, "name": spec.register_as, "version": None}
     # Registering again would pull back an alias that the user has moved since.
     if record.model and record.model | {"version": None} == model:
         return record.model

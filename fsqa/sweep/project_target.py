@@ -1,6 +1,7 @@
 """Sweeping a registered project: a process for each trial, pruned by the metrics that it logs."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,8 @@ class ProjectTarget(Target):
         return asdict(self.project) | {"path": str(self.project.folder)}
 
     def run(self, part: str, config: Config, repeat: int, context: Context, watch: Watch) -> Run:
-        params, seen = self.given | config, set()
+        params = self.given | config
+        seen: set[int] = set()
         if repeat and "seed" in self.declared:
             params["seed"] = int((self.fixed | config)["seed"]) + repeat
 
@@ -80,5 +82,5 @@ class ProjectTarget(Target):
         return {name: path for name, path in paths.items() if path.is_absolute()}
 
 
-def _contents(files: Any) -> str:
+def _contents(files: Iterable[Path]) -> str:
     return digest([file_digest(file) for file in files])

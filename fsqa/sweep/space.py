@@ -132,7 +132,8 @@ class Space:
                 )
             scratch = optuna.create_study(sampler=sampler, direction=spec.objective.direction)
             scratch.add_trials(history)
-            trial, config = scratch.ask(), {}
+            trial = scratch.ask()
+            config: Config = {}
             for name, axis in self.axes.items():
                 if self._applies(axis, config):
                     config[name] = _suggest(trial, name, axis.distribution)

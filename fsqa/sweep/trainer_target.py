@@ -42,11 +42,9 @@ class TrainerTarget(Target):
     def coerce(self, name: str, value: Any, place: str) -> Any:
         fields = self.trainer.params.model_fields
         require_known(place, name, fields)
+        kind: Any = Annotated[fields[name].annotation, fields[name]]
         with located(key=place):
-            adapter: TypeAdapter[Any] = TypeAdapter(
-                Annotated[fields[name].annotation, fields[name]]
-            )
-            return adapter.validate_python(value, context=self.root)
+            return TypeAdapter(kind).validate_python(value, context=self.root)
 
     def parts(self, probes: list[Config], bench: Workbench) -> list[Part]:
         """Also tries each of `probes` against the data and the model."""

@@ -115,7 +115,7 @@ def find_saved(name: str) -> tuple[str, Path]:
     """The lasting name and the folder of a run id or of a `models:/` address."""
     if name.startswith("models:/"):
         found = _find_version(name)
-        model = found.source.removeprefix("models:/")
+        model = str(found.source).removeprefix("models:/")
         return f"models:/{found.name}/{found.version}", _model_folder(model)
     run = Run(name)
     if WEIGHTS in run.list_files() and run.status == "FINISHED":
@@ -167,7 +167,9 @@ def registered_runs() -> set[str]:
     logged = (
         v.source.removeprefix("models:/") for v in versions if v.source.startswith("models:/m-")
     )
-    return {v.run_id for v in versions} | {client.get_logged_model(m).source_run_id for m in logged}
+    return {str(v.run_id) for v in versions} | {
+        str(client.get_logged_model(m).source_run_id) for m in logged
+    }
 
 
 def model_size(run: Run) -> int:

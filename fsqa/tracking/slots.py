@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fsqa.errors import Stopped, describe, is_outage
+from fsqa.tracking import store
 from fsqa.tracking.runs import CAUSE, Run, find_runs
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Place:
 
     def open(self) -> Run:
         """An attempt that left a checkpoint, else a new run."""
+        store.client(create=True)
         self.close_dead()
         for run in self.runs():
             if run.status != "FINISHED" and CHECKPOINT in run.tags:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -89,23 +89,25 @@ def _create_tables(path: Path, root: Path) -> None:
 
 
 def create_database(path: Path, create_tables: Callable[[Path], None]) -> None:
-    """Makes a SQLite file that is whole or absent, whoever else tries and whenever it is killed.
-
-    It is put in WAL mode, in which a reader does not block the writers.
-    """
-    if path.exists():
-        return
+    """Makes a SQLite file that is whole or absent, whoever else tries and whenever it is killed."""
     folder = path.with_name(f".{path.name}.draft")
     with FileLock(path.with_name(f".{path.name}.lock")):
-        if path.exists():
-            return
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        create_tables(draft := folder / path.name)
-        with closing(sqlite3.connect(draft)) as db:
-            db.execute("pragma journal_mode = wal")
-        draft.rename(path)
-        shutil.rmtree(folder)
+        if not path.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            create_tables(draft := folder / path.name)
+            _use_wal(draft)
+            draft.rename(path)
+            shutil.rmtree(folder)
+        # For a store that `mlflow run` made. If it is busy now, the next command tries again.
+        with suppress(sqlite3.OperationalError):
+            _use_wal(path)
+
+
+def _use_wal(path: Path) -> None:
+    """In WAL mode an open reader does not block the writers."""
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("pragma journal_mode = wal")
 
 
 def experiment_id(name: str) -> str:
@@ -140,7 +142,7 @@ def artifacts(uri: str) -> ArtifactRepository:
 
 def artifact_bytes(repository: ArtifactRepository, folder: str | None = None) -> int:
     return sum(
-        artifact_bytes(repository, entry.path) if entry.is_dir else entry.file_size
+        artifact_bytes(repository, entry.path) if entry.is_dir else entry.file_size or 0
         for entry in repository.list_artifacts(folder)
     )
 
