@@ -59,6 +59,7 @@ _MULTITASK_SIGNATURE = ModelSignature(
 )
 
 
+@store.as_default()
 def log_model(run: Run, model: saved.Model) -> None:
     """Logs a model that stands alone: its base, and fsqa's code, are inside it."""
     with TemporaryDirectory() as scratch, warnings.catch_warnings():
@@ -69,7 +70,6 @@ def log_model(run: Run, model: saved.Model) -> None:
             save_mixture(model, folder, with_base=True)
         else:
             save_multitask(model, folder)
-        store.make_current()
         logged = store.client().create_logged_model(run.fetch().info.experiment_id, "model", run.id)
         Model.log(
             artifact_path=None,
@@ -92,6 +92,7 @@ def has_model(run: Run) -> bool:
     return _MODEL in run.tags
 
 
+@store.as_default()
 def register(run: Run, name: str) -> int:
     """Makes the run's logged model a version of `name`, once, and calls it the challenger."""
     client = store.client()

@@ -4,8 +4,8 @@ import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -163,11 +163,15 @@ def local_folder(uri: str) -> Path:
     return folder
 
 
-def make_current() -> None:
-    """Points MLflow's module-level functions, which take no client, at the store."""
-    uri = tracking_uri()
-    # `set_tracking_uri` also sets the variable, which would then outrank FSQA_HOME.
-    given = os.environ.get("MLFLOW_TRACKING_URI")
+@contextmanager
+def as_default() -> Iterator[None]:
+    """Logging and registering a model use MLflow's process-wide store, whatever the client."""
+    uri, variable = tracking_uri(), os.environ.get("MLFLOW_TRACKING_URI")
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() and not variable else None
     mlflow.set_tracking_uri(uri)
-    if not given:
-        os.environ.pop("MLFLOW_TRACKING_URI", None)
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(before)  # This sets or unsets the variable too.
+        if variable:
+            os.environ["MLFLOW_TRACKING_URI"] = variable
