@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests are mostly small processes starting, so two at a time with a thread each is quickest.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 export MLFLOW_DISABLE_TELEMETRY := true
 
 .PHONY: install quickstart test test-slow test-cluster lint generate
@@ -15,10 +17,10 @@ quickstart: install
 	$(BIN)/fsqa study run quickstart
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 test-cluster: install
 	$(BIN)/pytest -m cluster

@@ -32,7 +32,9 @@ def redact(text: str) -> str:
     """Hides the passwords and tokens in any URLs."""
     text = re.sub(r"(://[^\s/:@]*):\S+@", r"\1:***@", text)
     text = re.sub(r"(https?://)[^\s/:@]+@", r"\1***@", text)
-    return re.sub(r"(?i)([?&]\w*(password|token)=)[^\s&'\"]+", r"\1***", text)
+    return re.sub(
+        r"(?i)([?&][\w-]*(password|token|signature|sig|key|secret)=)[^\s&'\"]+", r"\1***", text
+    )
 
 
 def is_outage(error: BaseException | None) -> bool:

@@ -18,3 +18,4 @@ trials: 3
 keep: 1
 compose: true
 register: quickstart
+promote: true

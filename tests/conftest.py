@@ -2,15 +2,18 @@
 
 import csv
 import json
+import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+import requests
 import torch
 import transformers
 from hypothesis import settings
@@ -18,7 +21,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 import fsqa
 from fsqa.data.examples import Example
-from fsqa.data.squad import read_questions
+from fsqa.data.questions import read_questions
 from fsqa.engine.checkpoints import folder_checkpoint
 from fsqa.engine.devices import Runtime
 from fsqa.qa.reader import load_base
@@ -100,6 +103,7 @@ def tiny_base(tiny):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("FSQA_CACHE", str(tmp_path / "cache"))
     for name in ("FSQA_HOME", "FSQA_STORAGE", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
         monkeypatch.delenv(name, raising=False)
@@ -162,15 +166,31 @@ def cli(*arguments, status=0, **options):
 
 
 @contextmanager
-def started(*arguments, **options):
-    """The program running in the background. It is killed at the end if it is still there."""
-    command = [sys.executable, "-m", "fsqa", *map(str, arguments)]
+def started(*arguments, program="fsqa", **options):
+    """The program running in the background. What is left of it at the end is killed."""
+    command = [sys.executable, "-m", program, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, **pipes, **options) as process:
         try:
             yield process
         finally:
+            children = psutil.Process(process.pid).children(True) if process.poll() is None else []
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
             process.kill()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def answers(url):
+    try:
+        return requests.get(url, timeout=5).ok
+    except requests.ConnectionError:
+        return False
 
 
 def eventually(condition, seconds=120):

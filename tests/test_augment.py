@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForMaskedLM
 
 import fsqa
-from fsqa.data.squad import read_questions
+from fsqa.data.questions import read_questions
 from fsqa.engine.checkpoints import folder_checkpoint
 from fsqa.qa.augment.copies import make_copies
 from fsqa.qa.augment.guards import replaceable_words

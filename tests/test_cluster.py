@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from conftest import SAMPLE, cli, eventually, is_gone, started
+from conftest import SAMPLE, cli, eventually, free_port, is_gone, started
 from test_projects import toy_project, toy_study
 
 import fsqa
@@ -24,11 +24,6 @@ pytestmark = pytest.mark.cluster
 
 HOST = "127.0.0.1"
 PASSWORD = "not-to-be-logged"
-
-
-def free_port():
-    with socket.create_server((HOST, 0)) as server:
-        return server.getsockname()[1]
 
 
 def listening(port):

@@ -1,13 +1,16 @@
 import gzip
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from conftest import SAMPLE, example, refusal, sample
 
 from fsqa.data.examples import by_domain, examples_digest
+from fsqa.data.offsets import find_answer
+from fsqa.data.questions import read_questions
 from fsqa.data.splits import load_labelled, load_splits, trainable
-from fsqa.data.squad import read_questions, squad_document
+from fsqa.data.squad import squad_document
 from fsqa.params import QaData
 
 CONTEXT = "The mill is in Oslo, and the port is in Oslo too."
@@ -85,10 +88,11 @@ def test_folders_lists_and_commas_in_names():
     [
         (b"", "holds no questions"),
         (b'{"data": [', "not valid JSON"),
-        (b"[1]", "expected SQuAD JSON"),
+        (b'["a"]', "[0]: expected a JSON object"),
         ("{}".encode("utf-16"), "not UTF-8"),
-        (b'{"data": [{"paragraphs": [{"qas": []}]}]}', "data[0].paragraphs[0].context"),
-        (b'{"header": 1}\n\n{"context": "c", "qas": [{}]}', "line 3: qas[0].question"),
+        (b'{"data": [{"paragraphs": [{"qas": []}]}]}', "holds no questions"),
+        (b'{"data": [{"paragraphs": [{"qas": [{"question": "Q"}]}]}]}', "qas[0]: has no 'context'"),
+        (b'{"header": 1}\n\n{"context": "c", "qas": [{}]}', "line 3.qas[0]: has no 'question'"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(content, cause):
@@ -121,3 +125,48 @@ def test_dev_and_holdout_take_whole_passages_of_every_domain():
 def test_one_passage_cannot_be_split_and_an_unknown_domain_gets_a_suggestion():
     assert "give a dev file" in refusal(load_splits, QaData(train=squad(qa())))
     assert "did you mean 'parcels'" in refusal(load_labelled, str(SAMPLE / "dev"), "parcel")
+
+
+@pytest.mark.parametrize(
+    ("context", "answer", "offset", "marked"),
+    [
+        ("a\r\n\r\n\r\nb a a", "a", 6, "a\r\n\r\n\r\nb [a] a"),
+        ("\U0001f600" * 3 + " ab ab", "ab", 10, "\U0001f600" * 3 + " ab [ab]"),
+        ("éééééé ab ab ab ab.", "ab ab ab", 13, "éééééé [ab ab ab] ab."),
+        ("x     ab y ab", "ab", 7, "x     ab y [ab]"),
+        ("in New  York now", "New York", 3, "in [New  York] now"),
+        ("in Oslo now", " Oslo ", 2, "in [Oslo] now"),
+        ("It\u2019s Oslo", "it's", None, "[It\u2019s] Oslo"),
+        ("cafe\u0301 open", "café", None, "[cafe\u0301] open"),
+        ("A party for art.", "art", None, "A party for [art]."),
+        ("In 2019, 1.5 or 1.", "1", None, "In 2019, 1.5 or [1]."),
+        ("他在北京市", "北京", None, "他在[北京]市"),
+        ("I know.", "no", None, None),
+        ("", "no", 0, None),
+    ],
+)
+def test_the_right_span_is_found(context, answer, offset, marked):
+    if found := find_answer(answer, context, offset):
+        (start, end), _ = found
+        found = f"{context[:start]}[{context[start:end]}]{context[end:]}"
+    assert found == marked
+
+
+def test_examples_in_two_splits_are_scored_in_neither_later_one(caplog):
+    names = {"train": "ABC", "dev": "cDE", "test": "AEF"}
+    files = {use: squad(*(qa(question=q) for q in qs), name=use) for use, qs in names.items()}
+    splits = load_splits(QaData(**files))
+    assert [e.question for e in splits.dev.examples + splits.test.examples] == ["D", "E", "F"]
+    assert (splits.dev.left_out, splits.test.left_out) == (1, 2)
+    assert "1 examples are also in the training data" in caplog.text
+    assert "none can be scored" in refusal(load_splits, QaData(train="train", dev="train"))
+
+
+def test_an_augmented_copy_is_never_parted_from_its_original():
+    copies = [replace(e, id=f"{e.id}-aug1", context=e.context + " So.") for e in sample()]
+    Path("augmented.json").write_text(json.dumps(squad_document([*sample(), *copies])))
+    splits = load_splits(QaData(train="augmented.json"))
+    assert len(splits.dev.examples) == len(sample()) / 4
+    assert not {e.id.removesuffix("-aug1") for e in splits.train.examples} & {
+        e.id for e in splits.dev.examples
+    }

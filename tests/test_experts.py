@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from conftest import DOMAINS, ROOT, SAMPLE, cli, refusal, sample
 
@@ -140,11 +141,10 @@ def test_an_expert_learns_to_give_no_answer(quick):
     asked = [e for e in sample() if e.domain == "recipes"]
     asked += [fsqa.Example("RCA?", e.context, "none", e.domain, ("",)) for e in asked[::2]]
     Path("v2.json").write_text(json.dumps(squad_document(asked)))
-    result = fsqa.train_expert(**quick | {"train": "v2.json", "dev": "v2.json", "epochs": 4})
-    assert (
-        fsqa.evaluate(result["run_id"], "v2.json")["metrics"]["f1"]
-        == result["metrics"]["best/dev/f1"]
-    )
+    result = fsqa.train_expert(**quick | {"train": "v2.json", "dev": None, "epochs": 6})
+    found = fsqa.evaluate(result["run_id"], "v2.json")
+    assert found["metrics"]["f1"] == result["metrics"]["best/dev/f1"]
+    assert found["left_out"] == len(asked) - found["count"] > 0
     rows = fsqa.predict(result["run_id"], "v2.json")
     silent = [row["id"].startswith("none") for row in rows if not row["answer"]]
     assert sum(silent) > len(silent) / 2
@@ -178,3 +178,23 @@ def test_fsqa_home_holds_everything(quick, home, monkeypatch):
     fsqa.load_model(fsqa.compose_moe(experts=run)["run_id"])
     assert set(home.iterdir()) - before == {home / "my 100% work?"}
     assert {p.name for p in (home / "my 100% work?").iterdir()} >= {"mlflow.db", "mlruns"}
+
+
+def test_questions_are_scored_separately_whatever_their_ids(quick):
+    first, second = sample("dev")[:2]
+    rows = [(e.question, e.context, e.answers[0], 1, d) for e in (first, second) for d in "ab"]
+    pd.DataFrame(rows, columns=["question", "context", "answer", "id", "domain"]).to_csv("d.csv")
+    assert fsqa.evaluate(quick["model"], "d.csv")["count"] == 4
+    assert [row["id"] for row in fsqa.predict(quick["model"], "d.csv")] == ["1"] * 4
+
+
+@pytest.mark.parametrize("architecture", ["bert", "roberta"])
+def test_a_script_that_the_model_lacks_stops_training_and_is_a_warning_in_scoring(
+    quick, tiny, architecture, caplog
+):
+    rows = [("他在哪里", f"他在北京市{n}", "北京") for n in range(4)]
+    pd.DataFrame(rows, columns=["question", "context", "answer"]).to_csv("zh.csv")
+    settings = {"model": tiny(architecture), "train": "zh.csv"}
+    assert "use a multilingual model" in refusal(fsqa.train_expert, **settings)
+    assert fsqa.evaluate(settings["model"], "zh.csv")["count"] == 4
+    assert "use a multilingual model" in caplog.text

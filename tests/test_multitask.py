@@ -9,7 +9,7 @@ from conftest import DOMAINS, cli, refusal, task_files
 from test_smart import EVERY_TASK, make  # noqa: F401
 
 import fsqa
-from fsqa.data.texts import load_tasks
+from fsqa.data.texts import load_split, load_tasks, read_tasks
 from fsqa.sweep.spec import find_study, read_spec
 from fsqa.tracking.runs import Run, all_runs
 
@@ -78,7 +78,8 @@ def test_long_texts_are_cut_to_the_limit(make):  # noqa: F811
 
 def test_the_ablation_runs_its_seven_rows_over_seeds(multitask, home):
     tasks = task_files(home)
-    tasks["topic"]["test"] = tasks["topic"]["dev"]
+    Path("test.csv").write_text("text,label\nAdd rice.,recipes\nIt left Oslo.,parcels\n")
+    tasks["topic"]["test"] = str(home / "test.csv")
     small = {"model": multitask["model"], "epochs": 1, "steps_per_epoch": 1, "lr": 0.01}
     overrides = [f"params.{k}={v}" for k, v in (small | {"tasks": json.dumps(tasks)}).items()]
     results = fsqa.run_study("smart-ablation", [*overrides, "repeats=2", "register=m"])
@@ -91,6 +92,12 @@ def test_the_ablation_runs_its_seven_rows_over_seeds(multitask, home):
     holders = [r.info.run_id for r in all_runs() if "weights" in Run(r.info.run_id).list_files()]
     assert holders == [results["model"]["run_id"]] == [results["best"]["all"]["run_id"]]
     assert "test/topic/accuracy" in results["scores"]
+    best = results["best"]["all"]
+    assert best["interval"]["low"] < best["corrected"] < best["interval"]["high"]
+    assert best["gain"]["value"] == pytest.approx(best["corrected"] - best["base"])
+    assert best["gain_over_first"]["verdict"]
+    assert fsqa.export_study("smart-ablation", "s.db")["tables"]["results"] == 7 * 2 * 2 * 96
+    assert "topic" in Path(fsqa.report_study("smart-ablation")["output"]).read_text()
 
     searched = fsqa.run_study("smart", [*overrides, "trials=4"])
     for params in (trial["params"] for trial in searched["trials"]):
@@ -100,8 +107,10 @@ def test_the_ablation_runs_its_seven_rows_over_seeds(multitask, home):
 
 def read(content, kind="classification", name="t.csv", **task):
     Path(name).write_text(content, newline="")
-    spec = {"kind": kind, "train": name, "dev": name} | task
-    return load_tasks(json.dumps({"t": spec}))["t"].train
+    tasks = json.dumps({"t": {"kind": kind, "train": name} | task})
+    return (
+        load_tasks(tasks)["t"].train if task else load_split("t", read_tasks(tasks)["t"], "train")
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,8 +146,7 @@ def test_labels_keep_their_names_and_blank_ones_are_counted():
         ("text,label\na,nan\n", "regression", "must be a number"),
         ("text,label\na,1\nb,c,2\n", "classification", "line 3: has 3 cells"),
         ('text,label\n"a,1\nb,2\n', "classification", "a quote is out of place"),
-        ("text,label\na,1\nb,1\n", "classification", "two different labels"),
-        ("", "classification", "no column"),
+        ("", "classification", "holds no rows"),
     ],
 )
 def test_a_bad_table_is_named_with_the_cause(content, kind, message):
@@ -149,3 +157,5 @@ def test_a_dev_label_never_seen_in_training_is_named():
     Path("dev.csv").write_text("text,label\nx,Good\n")
     said = refusal(read, "text,label\na,good\nb,bad\n", dev="dev.csv")
     assert "'Good'" in said and "did you mean 'good'" in said
+    assert "two different labels" in refusal(read, "text,label\na,1\nb,1\n", dev="dev.csv")
+    assert "only in case" in refusal(read, "text,label\na,good\nb,Good\n", dev="dev.csv")

@@ -18,8 +18,8 @@ from test_loop import curve
 import fsqa
 from fsqa.engine.encoder import PackedEncoder
 from fsqa.errors import is_outage
-from fsqa.jobs import recording
 from fsqa.tracking import store
+from fsqa.tracking.results import epoch_scores
 from fsqa.tracking.runs import Run, all_runs
 
 
@@ -88,7 +88,7 @@ def failing_once_at(monkeypatch, epoch, error):
     real, errors = Run.log_table, [error]
 
     def log_table(run, path, rows):
-        if path == recording.epoch_scores_file(epoch) and errors:
+        if path == epoch_scores(epoch) and errors:
             raise errors.pop()
         real(run, path, rows)
 

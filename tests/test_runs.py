@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
 from conftest import ROOT, SAMPLE, cli, refusal
 
 import fsqa
@@ -28,6 +29,10 @@ def test_list_show_and_compare(quick):
     compared = fsqa.compare_runs([a["run_id"], b["run_id"]])
     assert compared["params"] == {"epochs": [0, 1]}
     assert compared["metrics"]["train/loss"] == [None, b["metrics"]["train/loss"]]
+    [paired] = compared["paired"]
+    gain = b["metrics"]["best/dev/f1"] - a["metrics"]["best/dev/f1"]
+    found = paired["table"][-1]["gain"]
+    assert found["low"] <= found["value"] == pytest.approx(gain) and gain <= found["high"]
     assert "no run 'abc'" in refusal(fsqa.show_run, "abc")
 
 

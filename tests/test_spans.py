@@ -1,6 +1,5 @@
 """Windows, decoding and scores."""
 
-import numpy as np
 import pytest
 import torch
 from conftest import example, sample
@@ -15,7 +14,6 @@ from fsqa.qa.scores import best_null_threshold, score_answer
 from fsqa.qa.spans import best_spans
 from fsqa.qa.task import usual_answer_length
 from fsqa.qa.windows import NO_ANSWER, cut_windows
-from fsqa.stats import corrected_score
 
 SMALL = Windowing(max_length=32, overlap=8)
 
@@ -51,7 +49,10 @@ def test_the_answer_is_the_best_span_of_any_window(base):
             logits = base.reader(Pack([window.tokens], torch.device("cpu")))[0]
             inside = range(window.start, window.start + len(window.offsets))
             pairs = [(i, j) for i in inside for j in inside if 0 <= j - i < 4]
-            spans += [(logits[i, 0] + logits[j, 1], window.characters(i, j)) for i, j in pairs]
+            spans += [
+                (logits[i, 0] + logits[j, 1], window.characters(asked.context, i, j))
+                for i, j in pairs
+            ]
         start, end = max(spans)[1]
         assert answer.text == asked.context[start:end].strip()
 
@@ -65,7 +66,7 @@ def test_windows_cover_the_passage_and_label_the_answer(base, words, question_wo
     every = base.tokenizer.encode([context])[context].offsets.tolist()
     assert {tuple(o) for w in windows for o in w.offsets.tolist()} == set(map(tuple, every))
     assert all(len(window.tokens) <= SMALL.max_length for window in windows)
-    labelled = {w.characters(*w.label) for w in windows if w.label != NO_ANSWER}
+    labelled = {w.characters(context, *w.label) for w in windows if w.label != NO_ANSWER}
     assert labelled == {asked.spans[0]}
 
 
@@ -111,11 +112,3 @@ def test_the_answer_limit_follows_long_training_answers(tiny_base):
     tokenizer, long = tiny_base().tokenizer, "rice " * 44 + "rice"
     assert usual_answer_length(sample(), tokenizer) == 30
     assert usual_answer_length([example("q", f"the {long}.", long)], tokenizer) == 45
-
-
-def test_the_corrected_score_removes_the_winners_luck():
-    rng, passages = np.random.default_rng(0), [str(n // 2) for n in range(128)]
-    searches = [100.0 * (rng.random((30, 128)) < 0.5) for _ in range(60)]
-    assert np.mean([scores.mean(1).max() for scores in searches]) > 57
-    assert np.mean([corrected_score(s, passages) for s in searches]) == pytest.approx(50, abs=1.5)
-    assert corrected_score([[100] * 128, [0] * 128], passages) == 100

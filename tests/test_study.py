@@ -45,7 +45,8 @@ def test_a_study_searches_each_domain_and_registers_the_mixture(study_file):
     assert len(store.client().search_model_versions()) == 1
     assert fsqa.compose_moe(study="s")["metrics"]["dev/f1"] == results["scores"]["dev/f1"]
     shown = cli("study", "show", "s").stdout
-    assert "base F1" in shown and shown.endswith("fsqa ui\n")
+    assert "base F1" in shown and "90% interval" in shown and "fsqa ui" in shown
+    assert shown.endswith("/runs?workflowType=machine_learning\n")
 
 
 def test_a_trial_can_be_repeated_from_its_parameters(study_file):
@@ -134,6 +135,7 @@ def test_weights_that_another_run_builds_on_are_kept(study_file, quick):
         ("configurations=[{lr: fast}]", "configurations[0].lr"),
         ("objective.metric=test/f1", "objective.metric: there is no 'test/f1'"),
         ("sampler=grid", "search.lr: the grid sampler needs choices"),
+        ("promote=true", "promote: give `register` too"),
         ("timeout=soon", "timeout: expected a duration"),
         ("entry_point=train-expret", "did you mean 'train-expert'"),
     ],

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated
 
 import typer
-from pydantic.fields import FieldInfo
 
 import fsqa
+from fsqa.cli.options import option_for
 from fsqa.cli.output import Json, emit, render_run
 from fsqa.params import ENTRY_POINTS, EntryPoint
 
@@ -36,12 +36,3 @@ def _command(params: type[EntryPoint]) -> Callable[..., None]:
     parameters.append(inspect.Parameter("as_json", keyword, default=False, annotation=Json))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return command
-
-
-def option_for(field: FieldInfo) -> Any:
-    """Every option is read as text, and the parameter's own definition checks it."""
-    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-    default = not field.is_required() and field.default is not None and str(field.default)
-    return typer.Option(
-        help=field.description, metavar="|".join(choices) or "VALUE", show_default=default
-    )

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import fsqa
-from fsqa.cli import model, project, runs, study, use
+from fsqa.cli import data, model, options, project, runs, study, use
 from fsqa.cli.entry_points import add_entry_points
 from fsqa.cli.terminal import err, printable, reporting
 from fsqa.errors import FsqaError, InputError, describe, is_outage, redact
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.add_typer(study.app, name="study", rich_help_panel="Studies")
 app.add_typer(runs.app, name="run", rich_help_panel="Studies")
 app.add_typer(project.app, name="project", rich_help_panel="Studies")
+app.add_typer(data.app, name="data", rich_help_panel="Studies")
 app.command(rich_help_panel="Studies")(runs.gc)
 add_entry_points(app)
 app.add_typer(use.app)
@@ -26,7 +27,7 @@ app.add_typer(model.app, name="model", rich_help_panel="Models")
 
 
 @app.command(rich_help_panel="Studies")
-def ui(port: Annotated[int, typer.Option(help="The port on 127.0.0.1.")] = 5000) -> None:
+def ui(port: options.Port = 5000) -> None:
     """Open this folder's runs and models in MLflow's UI."""
     from fsqa.tracking.ui import serve_ui
 

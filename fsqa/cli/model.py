@@ -1,13 +1,19 @@
 """`fsqa model ...`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import fsqa
-from fsqa.cli.output import Json, emit, say
+from fsqa.cli import options
+from fsqa.cli.output import Json, emit, say, table
+from fsqa.stats.wording import comparison_table, evidence_in_words
 
-app = typer.Typer(help="Work with the model registry.", no_args_is_help=True)
+app = typer.Typer(help="Register, promote, serve and export models.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="The registered model.", metavar="NAME")]
+REFUSED = 3
 
 
 @app.command()
@@ -19,3 +25,80 @@ def register(
     """Register a run's model as the new challenger."""
     made = fsqa.register_model(run, name)
     emit(made, as_json, lambda _: say(f"models:/{name}/{made['version']} is the challenger"))
+
+
+@app.command("list")
+def list_(as_json: Json = False) -> None:
+    """List the registered versions."""
+    found = fsqa.list_models()
+    rows = (
+        (v["name"], v["version"], ", ".join(v["aliases"]), v["gate"], v["run_id"]) for v in found
+    )
+    emit(found, as_json, lambda _: table(["model", "version", "aliases", "gate", "run"], rows))
+
+
+@app.command()
+def promote(
+    name: Name,
+    version: Annotated[int | None, typer.Option(min=1, help="Unset, the challenger.")] = None,
+    data: Annotated[
+        str | None, typer.Option(help="Held-out examples. Unset, the test data of its run.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overrule the scores.")] = False,
+    reason: Annotated[str | None, typer.Option(help="Why it is forced.")] = None,
+    split: options.Split = None,
+    encoding: options.Encoding = None,
+    columns: options.Columns = None,
+    device: options.Device = None,
+    as_json: Json = False,
+) -> None:
+    """Make a version the champion, if it is really better. A refusal exits 3."""
+    given = {"split": split, "encoding": encoding, "columns": columns, "device": device}
+    decision = fsqa.promote_model(name, version, data, force=force, reason=reason, **given)
+    emit(decision, as_json, render_decision)
+    if not decision["promoted"]:
+        raise typer.Exit(REFUSED)
+
+
+@app.command()
+def rollback(name: Name, as_json: Json = False) -> None:
+    """Make the previous champion the champion again."""
+    done = fsqa.rollback_model(name)
+    said = f"Version {done['version']} is the champion again, in place of {done['previous']}."
+    emit(done, as_json, lambda _: say(said))
+
+
+@app.command()
+def export(
+    model: options.Model,
+    output: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    as_json: Json = False,
+) -> None:
+    """Write each expert as a plain transformers folder."""
+    emit(fsqa.export_model(model, output), as_json, lambda done: say("\n".join(done["folders"])))
+
+
+@app.command()
+def serve(
+    model: options.Model,
+    port: options.Port = 8000,
+    gate: options.Gate = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+) -> None:
+    """Answer HTTP requests on 127.0.0.1."""
+    fsqa.serve_model(model, port, gate, device=device, precision=precision)
+
+
+def render_decision(decision: dict[str, Any], *, with_table: bool = True) -> None:
+    name, version, outcome = (decision[key] for key in ("name", "version", "outcome"))
+    if decision["table"] and with_table:
+        table(*comparison_table(decision["table"], decision["against"], f"version {version}"))
+    if decision["table"]:
+        say(evidence_in_words(decision["data"]))
+    for objection in decision["objections"]:
+        say(objection)
+    if outcome == "refused":
+        say(f"Refused: version {version} of {name} is not promoted.")
+    else:
+        say(f"{outcome.capitalize()}: version {version} is models:/{name}@champion")

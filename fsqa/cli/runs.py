@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 import fsqa
 from fsqa.cli.output import Json, emit, render_run, say, table
+from fsqa.stats.wording import comparison_table
 
 app = typer.Typer(help="Inspect and repeat runs.", no_args_is_help=True)
 
@@ -81,6 +82,12 @@ def _render_compared(found: dict[str, Any]) -> None:
     headers = [run_id[:8] for run_id in found["runs"]]
     for kind, title in (("params", "Parameters that differ"), ("metrics", "Metrics")):
         table(["", *headers], ([name, *values] for name, values in found[kind].items()), title)
+    for pair in found["paired"]:
+        caveat = " (it chose both runs' epochs, so a close call means little)" * (
+            pair["split"] == "dev"
+        )
+        rows = comparison_table(pair["table"], headers[0], pair["run_id"][:8])
+        table(*rows, f"The kept weights on the same {pair['split']} examples{caveat}")
 
 
 def _render_reproduced(run: dict[str, Any]) -> None:

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 import typer
 
 import fsqa
+from fsqa.cli.model import render_decision
 from fsqa.cli.output import Json, emit, say, table
+from fsqa.stats.wording import comparison_table, digits_for, in_words, winners_table, with_interval
 
 app = typer.Typer(help="Run searches and read their results.", no_args_is_help=True)
 
@@ -71,6 +73,29 @@ def init(
     emit({"path": str(path)}, as_json, lambda _: say(f"Edit it, then: fsqa study run {path}"))
 
 
+@app.command()
+def report(
+    name: Name,
+    output: Annotated[Path | None, typer.Option(help="Unset, NAME-report.html.")] = None,
+    storage: StorageUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Write a study's results as one HTML page, and log it on the study's run."""
+    emit(fsqa.report_study(name, output, storage), as_json, lambda done: say(done["output"]))
+
+
+@app.command()
+def export(
+    name: Name,
+    output: Annotated[Path, typer.Option(help="The SQLite file to write.")],
+    storage: StorageUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Write a study's trials, epochs and per-example results as one SQLite file."""
+    done = fsqa.export_study(name, output, storage)
+    emit(done, as_json, lambda _: table(["table", "rows"], done["tables"].items(), str(output)))
+
+
 def _render_plan(plan: dict[str, Any]) -> None:
     objective = plan["objective"]
     say(f"{plan['study']}: {objective['direction']} {objective['metric']} of {plan['entry_point']}")
@@ -111,34 +136,43 @@ def _value(trial: dict[str, Any]) -> Any:
 
 
 def _render_outcome(results: dict[str, Any]) -> None:
-    rows = [
-        (name, best["number"], best["value"], best["corrected"], best["params"])
-        for name, best in results["best"].items()
-    ]
-    headers = ["search", "trial", results["objective"]["metric"], "corrected", "parameters"]
-    table(headers, rows, "Winners (corrected: the score to expect on new examples)")
-    scores = results["scores"]
-    _render_gains(scores, "dev", "Base against mixture on dev, which chose the winners")
-    _render_gains(scores, "test", "Base against mixture on test, which chose nothing")
-    if "test/f1" in scores and "base/test/f1" not in scores:
-        table(["metric", "value"], [s for s in scores.items() if s[0].startswith("test/")], "Test")
+    metric, winners = results["objective"]["metric"], results["best"]
+    rows = [(name, best["number"], best["value"], best["params"]) for name, best in winners.items()]
+    table(["search", "trial", metric, "parameters"], rows, "Winners")
+    _render_against_base(results)
+    if corrected := [best for best in winners.values() if best["gain"]]:
+        title = f"{metric} to expect on new examples, with the luck of being picked taken out"
+        table(*winners_table(results), title)
+        if whole := results["overall"] or (corrected[0] if len(winners) == 1 else None):
+            say(in_words(whole, metric))
+            if first := whole["gain_over_first"]:
+                gain = with_interval(first, digits_for(whole["value"]), "+")
+                say(f"Against trial 0 alone, the search gained {gain}: {first['verdict']}.")
+    if tested := results["comparisons"]["test"]:
+        table(*comparison_table(tested, "base F1", "model F1"), "On test, which chose nothing")
+    elif scores := [item for item in results["scores"].items() if item[0].startswith("test/")]:
+        table(["metric", "value"], scores, "On test, which chose nothing")
+    if decision := results["promotion"]:
+        say("\nThe promotion gate")
+        render_decision(decision, with_table=decision["table"] != tested)
     if results["model"]:
-        say(f"\nModel: {_address(results['model'])}")
-    say("Open the UI with: fsqa ui")
+        say(f"\nModel:  {_address(results['model'])}")
+    say(f"Report: fsqa study report {results['study']}")
+    say(f"UI:     fsqa ui, then {results['link']}")
 
 
-def _render_gains(scores: dict[str, float], split: str, title: str) -> None:
-    keys = [k.removeprefix("base/") for k in scores if k.startswith(f"base/{split}/")]
-    prefixes = sorted(key.removesuffix("f1") for key in keys if key.endswith("/f1"))
-    rows = []
-    for prefix in sorted(prefixes, key=lambda prefix: prefix == f"{split}/"):
-        base, ours = scores[f"base/{prefix}f1"], scores[f"{prefix}f1"]
-        figures = [base, ours, scores[f"base/{prefix}em"], scores[f"{prefix}em"]]
-        cells = [f"{figure:.2f}" for figure in figures]
-        name = prefix.removeprefix(f"{split}/").removesuffix("/") or "all"
-        rows.append([name, *cells[:2], f"{ours - base:+.2f}", *cells[2:]])
-    if rows:
-        table(["domain", "base F1", "mixture F1", "gain", "base EM", "mixture EM"], rows, title)
+def _render_against_base(results: dict[str, Any]) -> None:
+    """No interval is shown here: these examples chose the winners, so it would mislead."""
+    if not (compared := results["comparisons"]["dev"]):
+        return
+    digits = digits_for(*(row["new"] for row in compared))
+    rows = [
+        (row["part"], f"{old:.{digits}f}", f"{new:.{digits}f}", f"{new - old:+.{digits}f}")
+        for row in compared
+        for old, new in [(row["old"], row["new"])]
+    ]
+    unit = " F1" * (digits == 2)
+    table(["", f"base{unit}", f"model{unit}", "gain"], rows, "On dev, which chose the winners")
 
 
 def _address(model: dict[str, Any] | None) -> str | None:

@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 Span = tuple[int, int]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Example:
     question: str
     context: str
@@ -23,6 +25,40 @@ class Example:
     @property
     def unanswerable(self) -> bool:
         return self.answers == ("",)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for the same question on the same passage."""
+        return digest([text_key(self.question), text_key(self.context)])
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The keys of the examples that shaped a model, which therefore cannot judge it."""
+
+    trained: frozenset[str] = frozenset()
+    # Those that chose an epoch, a trial or an expert.
+    chosen: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, trained: Iterable[Any] = (), chosen: Iterable[Any] = ()) -> "Seen":
+        return cls(frozenset(e.key for e in trained), frozenset(e.key for e in chosen))
+
+    def __or__(self, other: "Seen") -> "Seen":
+        return Seen(self.trained | other.trained, self.chosen | other.chosen)
+
+    def __deepcopy__(self, memo: Any) -> "Seen":
+        return self
+
+    @property
+    def all(self) -> frozenset[str]:
+        return self.trained | self.chosen
+
+
+@lru_cache(4096)
+def text_key(text: str) -> str:
+    """Equal for texts that differ only in case, spacing or Unicode form."""
+    return digest("".join(unicodedata.normalize("NFKC", text).casefold().split()))
 
 
 def digest(value: Any) -> str:

@@ -1,88 +1,145 @@
-"""Finding the user's files and turning them into text or settings."""
+"""Finding the user's files, and getting at their bytes."""
 
 import gzip
-import json
+import logging
 import re
+import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import TextIO
+from urllib.parse import unquote, urlsplit
 
-import yaml
-
-from fsqa.errors import InputError
+from fsqa.data import limits
+from fsqa.data.downloads import download
+from fsqa.errors import InputError, is_outage
 from fsqa.folders import locate
 from fsqa.params.types import split_paths
 
+log = logging.getLogger(__name__)
 
-def list_files(paths: str) -> list[Path]:
+# A path, or a URL as text.
+Source = Path | str
+
+# Also what Office and Windows hide.
+_HIDDEN = re.compile(r"(\.|~\$).*|thumbs\.db|desktop\.ini", re.I)
+_EXTENSIONS = re.compile(r"(\.(json|jsonl|ndjson|csv|tsv|txt|xlsx|xlsm|parquet|gz))+$", re.I)
+
+
+def list_files(paths: str) -> list[Source]:
     """Each file that `paths` names, once. A folder gives the visible files directly inside it."""
     try:
         named = split_paths(paths)
     except ValueError as error:
         raise InputError(str(error)) from None
-    files: list[Path] = []
-    for path in map(locate, named):
-        if not path.is_dir():
-            files.append(path)
-        elif inside := sorted(p for p in path.iterdir() if p.is_file() and p.name[0] != "."):
-            files += inside
+    files: list[Source] = []
+    for source in named:
+        if isinstance(source, str):
+            files.append(source)
         else:
-            raise InputError(f"{path}: the folder holds no files")
+            files += _inside(path) if (path := locate(source)).is_dir() else [path]
     return list(dict.fromkeys(files))
 
 
-def read_text(path: Path) -> str:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            return file.read()
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it again as UTF-8") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from None
+def _inside(folder: Path) -> list[Path]:
+    visible = sorted(path for path in folder.iterdir() if not _HIDDEN.fullmatch(path.name))
+    folders = ", ".join(path.name for path in visible if path.is_dir())
+    if not (files := [path for path in visible if not path.is_dir()]):
+        raise InputError(f"{folder}: holds no files" + f", only {folders}" * bool(folders))
+    if folders:
+        log.warning("%s: the folders inside it are not read: %s", folder, folders)
+    return files
 
 
-def json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    """The file's top-level values with their line numbers: one for JSON, many for JSON Lines."""
-    decoder, visible = json.JSONDecoder(), re.compile(r"\S")
-    line, start, end = 1, 0, 0
-    while found := visible.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
+def file_name(source: Source) -> str:
+    return source.name if isinstance(source, Path) else unquote(Path(urlsplit(source).path).name)
+
+
+def bare_name(source: Source) -> str:
+    """Only a format's extensions are dropped, so "notes.v2.jsonl.gz" gives "notes.v2"."""
+    return unicodedata.normalize("NFC", _EXTENSIONS.sub("", file_name(source)))
+
+
+@dataclass(frozen=True)
+class File:
+    """A source's plain bytes on this disk. Messages name the source."""
+
+    source: Source
+    path: Path
+    encoding: str
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+    def starts_with(self, *magic: bytes) -> bool:
+        with self.path.open("rb") as stream:
+            return stream.read(8).startswith(magic)
+
+    @contextmanager
+    def text(self) -> Iterator[TextIO]:
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}: not valid JSON: {error}") from None
-        yield line, value
+            with self.path.open(encoding=encoding) as stream:
+                yield stream
+        except UnicodeError:
+            raise InputError(
+                f"{self}: not {self.encoding.upper()} text; save it as UTF-8, or name its encoding "
+                "with the `encoding` option (Excel on Windows often writes cp1252)"
+            ) from None
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML would let a repeated key silently replace the first."""
+@contextmanager
+def opened(source: Source, encoding: str = "utf-8") -> Iterator[File]:
+    """What has to be downloaded or unpacked is a temporary file until the block ends."""
+    with ExitStack() as stack:
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+        def spooled(chunks: Iterable[bytes], limit: int, verb: str) -> File:
+            copy = stack.enter_context(NamedTemporaryFile())
+            for chunk in chunks:
+                copy.write(chunk)
+                require_size(source, verb, copy.tell(), limit)
+            copy.flush()
+            return File(source, Path(copy.name), encoding)
+
+        try:
+            if isinstance(source, str):
+                file = spooled(download(source), limits.FILE_BYTES, "is")
+            else:
+                file = File(source, source, encoding)
+            require_size(source, "is", size := file.path.stat().st_size, limits.FILE_BYTES)
+            if file.starts_with(b"\x1f\x8b"):
+                with gzip.open(file.path) as packed:
+                    chunks = iter(partial(packed.read, limits.MIB), b"")
+                    file = spooled(chunks, limits.unpacked_bytes(size), "unpacks to")
+        except (OSError, EOFError, zlib.error) as error:
+            if is_outage(error):
+                raise
+            raise InputError(f"{source}: cannot be read: {error}") from None
+        yield file
 
 
-def parse_yaml(text: str, source: str) -> Any:
+@contextmanager
+def replacing(output: str | Path, inputs: Iterable[Source] = ()) -> Iterator[Path]:
+    """A draft that takes the place of `output` once the block ends well."""
+    path = Path(output).expanduser().resolve()
+    if path.exists() and not path.is_file():
+        raise InputError(f"output: {path} is not a file")
+    if path.exists() and any(isinstance(s, Path) and path.samefile(s) for s in inputs):
+        raise InputError(f"output: {path} is an input file, and would be overwritten")
     try:
-        return yaml.load(text, _UniqueKeyLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise InputError(f"{source}: {line}{error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{source}: {error}") from None
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = TemporaryDirectory(dir=path.parent, prefix=".")
+    except OSError as error:
+        raise InputError(f"output: cannot write {path}: {error.strerror}") from None
+    with scratch as folder:
+        yield (draft := Path(folder, path.name))
+        draft.replace(path)
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    settings = parse_yaml(read_text(path), str(path))
-    if not isinstance(settings, dict):
-        raise InputError(f"{path}: expected YAML lines of the form `key: value`")
-    return settings
+def require_size(source: object, verb: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{source}: {verb} more than the limit of {limit // limits.MIB:,} MiB")

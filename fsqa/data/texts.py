@@ -3,15 +3,19 @@
 import logging
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
-from fsqa.data.examples import digest
-from fsqa.data.files import list_files, parse_yaml, read_settings
-from fsqa.data.splits import DEV_SHARE
-from fsqa.data.tables import read_table
+from fsqa.data.columns import Record, at, find_columns, mended, text_of
+from fsqa.data.delimited import DecimalCommaRow
+from fsqa.data.examples import Seen, digest, text_key
+from fsqa.data.files import File, Source, list_files, opened
+from fsqa.data.records import nested, read_records
+from fsqa.data.settings import parse_yaml, read_settings
+from fsqa.data.splits import DEV_SHARE, BaseSplit, Splits
 from fsqa.errors import InputError, suggest
 from fsqa.folders import locate
 from fsqa.params.tasks import TasksFile, TaskSpec
@@ -24,7 +28,7 @@ Label = int | float | str
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TextExample:
     task: str
     # One text, or a pair.
@@ -32,25 +36,22 @@ class TextExample:
     label: Label | None = None
     id: str = ""
 
+    @cached_property
+    def key(self) -> str:
+        """Equal for the same texts in the same task."""
+        return digest([self.task, *map(text_key, self.texts)])
+
 
 @dataclass(frozen=True)
-class TextSplit:
-    source: str
-    examples: list[TextExample]
-    skipped: int = 0
-    repaired: int = 0
-
+class TextSplit(BaseSplit[TextExample]):
     @cached_property
     def digest(self) -> str:
         return digest([[e.id, e.texts, e.label] for e in self.examples])
 
 
 @dataclass(frozen=True)
-class TaskData:
+class TaskData(Splits[TextSplit]):
     spec: TaskSpec
-    train: TextSplit
-    dev: TextSplit
-    test: TextSplit | None
 
 
 def read_tasks(tasks: str) -> dict[str, TaskSpec]:
@@ -61,32 +62,42 @@ def read_tasks(tasks: str) -> dict[str, TaskSpec]:
     return TasksFile.parse(read_settings(locate(path)), path.parent, str(path)).tasks
 
 
-def load_tasks(tasks: str) -> dict[str, TaskData]:
-    return {name: _load_task(name, spec) for name, spec in read_tasks(tasks).items()}
+def load_tasks(tasks: str, earlier: Seen | None = None) -> dict[str, TaskData]:
+    """`earlier` is what the model to be trained has seen already."""
+    specs = read_tasks(tasks).items()
+    return {name: _load_task(name, spec, earlier or Seen()) for name, spec in specs}
 
 
-def _load_task(name: str, spec: TaskSpec) -> TaskData:
-    train, dev = load_split(name, spec, "train"), None
+def _load_task(name: str, spec: TaskSpec, earlier: Seen) -> TaskData:
+    train = load_split(name, spec, "train")
     if spec.dev:
         dev = load_split(name, spec, "dev")
     else:
         # By text, so that a repeated one cannot be on both sides.
-        texts = sorted({example.texts for example in train.examples}, key=digest)
-        aside = set(texts[: math.ceil(len(texts) * DEV_SHARE)])
-        dev = TextSplit(train.source, [e for e in train.examples if e.texts in aside])
-        train = replace(train, examples=[e for e in train.examples if e.texts not in aside])
+        keys = sorted({example.key for example in train.examples})
+        aside = set(keys[: math.ceil(len(keys) * DEV_SHARE)])
+        dev = TextSplit(train.source, [e for e in train.examples if e.key in aside])
+        train = replace(train, examples=[e for e in train.examples if e.key not in aside])
     labels = {example.label for example in train.examples}
     if len(labels) < 2:
         raise InputError(f"{train.source}: the task {name} needs two different labels to train on")
+    spellings: dict[str, Label | None] = {}
+    for label in sorted(labels, key=str):
+        if (first := spellings.setdefault(str(label).casefold(), label)) != label:
+            raise InputError(
+                f"{train.source}: the labels {first!r} and {label!r} differ only in case"
+            )
     test = None
-    if spec.test and any(example.label is not None for example in read_texts(name, spec, "test")):
-        test = load_split(name, spec, "test")
-    elif spec.test:
-        log.info("%s: has no labels, so it will not be scored", spec.test)
+    if spec.test:
+        examples = list(read_texts(name, spec, "test"))
+        if any(example.label is not None for example in examples):
+            test = labelled_texts(spec.test, spec, examples)
+        else:
+            log.info("%s: has no labels, so it will not be scored", spec.test)
     for split in (dev, test) if spec.kind == "classification" else ():
         if split:
             require_labels(split, labels)
-    return TaskData(spec, train, dev, test)
+    return TaskData(**vars(Splits.apart(train, dev, test, earlier)), spec=spec)
 
 
 def require_labels(split: TextSplit, known: set[Label | None]) -> None:
@@ -99,39 +110,71 @@ def require_labels(split: TextSplit, known: set[Label | None]) -> None:
 
 
 def load_split(task: str, spec: TaskSpec, use: str) -> TextSplit:
-    """The labelled rows of a task's train, dev or test files. The rest are counted as skipped."""
-    examples = list(read_texts(task, spec, use))
-    source, labelled = getattr(spec, use), [e for e in examples if e.label is not None]
-    if not labelled:
+    return labelled_texts(getattr(spec, use), spec, list(read_texts(task, spec, use)))
+
+
+def labelled_texts(source: str, spec: TaskSpec, examples: list[TextExample]) -> TextSplit:
+    """The rows that have a label. The rest are counted as skipped."""
+    if not (labelled := [example for example in examples if example.label is not None]):
         raise InputError(f"{source}: there are no labels in a column called {spec.label!r}")
     if skipped := len(examples) - len(labelled):
-        log.warning("%s: skipped %d rows that have no label", source, skipped)
-    return TextSplit(source, labelled, skipped)
+        log.warning("%s: %d rows have no label, and are skipped", source, skipped)
+    return TextSplit(source, labelled, skipped=skipped)
 
 
 def read_texts(task: str, spec: TaskSpec, use: str) -> Iterator[TextExample]:
     if not (paths := getattr(spec, use)):
         raise InputError(f"tasks.{task}: names no {use} file")
-    for path in list_files(paths):
-        required = [*spec.text, spec.label] if use == "train" else spec.text
-        table = read_table(path, required, [spec.label, "id"])
-        for number, (line, row) in enumerate(table.rows):
-            cell, label = row.get(spec.label, "").strip(), None
-            if cell:
-                label = _label(cell, spec.kind, table.decimal_comma, f"{path}: line {line}")
-            texts = tuple(row[column].strip() for column in spec.text)
-            yield TextExample(task, texts, label, row.get("id", "").strip() or f"{task}-{number}")
+    for source in list_files(paths):
+        yield from file_texts(source, task, spec, need_labels=use == "train")
 
 
-def _label(cell: str, kind: str, decimal_comma: bool, place: str) -> Label:
+def file_texts(
+    source: Source, task: str, spec: TaskSpec, *, need_labels: bool = False
+) -> Iterator[TextExample]:
+    wanted = [*spec.text, spec.label, "id"]
+    columns_of = cache(lambda names: find_columns(names, {name: [name] for name in wanted}))
+    count, has_labels = 0, False
+    with opened(source, spec.encoding) as file:
+        for place, record in text_records(file, wanted):
+            try:
+                cells = {name: record[column] for name, column in columns_of(tuple(record)).items()}
+                for name in (name for name in spec.text if name not in cells):
+                    raise ValueError(_no_column(name, record))
+                texts = tuple(mended(text_of(cells[name], name)).strip() for name in spec.text)
+                cell = mended(text_of(cells.get(spec.label), spec.label)).strip()
+                comma = isinstance(record, DecimalCommaRow)
+                label = _label(cell, spec.kind, comma) if cell else None
+                name = text_of(cells.get("id"), "id").strip()
+            except ValueError as error:
+                raise at(file, place, error) from None
+            yield TextExample(task, texts, label, name or f"{task}-{count}")
+            count, has_labels = count + 1, has_labels or spec.label in cells
+    if not count:
+        raise InputError(f"{source}: holds no rows")
+    if need_labels and not has_labels:
+        raise InputError(f"{source}: {_no_column(spec.label, record)}")
+
+
+def text_records(file: File, wanted: list[str]) -> Iterator[Record]:
+    for place, record in read_records(file, wanted):
+        listed = isinstance(record.get("data"), list)
+        yield from nested(file, place, "data", record["data"]) if listed else [(place, record)]
+
+
+def _no_column(name: str, record: Mapping[str, Any]) -> str:
+    return f"no column {name!r}; {suggest(name, filter(str.strip, record))}"
+
+
+def _label(cell: str, kind: str, decimal_comma: bool) -> Label:
     numeral = cell.replace(",", ".") if decimal_comma else cell
     if kind == "classification":
         if not _PLAIN_NUMBER.fullmatch(numeral):
             return cell
         return int(number) if (number := float(numeral)).is_integer() else number
     try:
-        if math.isfinite(number := float(numeral)):
+        if math.isfinite(number := float(numeral)) and "_" not in numeral:
             return number
     except ValueError:
         pass
-    raise InputError(f"{place}: a regression label must be a number such as 1.5, not {cell!r}")
+    raise ValueError(f"a regression label must be a number such as 1.5, not {cell!r}")

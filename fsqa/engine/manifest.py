@@ -4,17 +4,29 @@ import json
 from pathlib import Path
 from typing import Any
 
+from fsqa.data.examples import Seen
 from fsqa.errors import InputError
 
 FILE = "fsqa.json"
+SEEN = "seen.json"
 FORMAT = 1
 # Where an MLflow model keeps the saved folder.
 SAVED_INSIDE = "artifacts/model"
 
 
-def write_manifest(folder: Path, kind: str, content: dict[str, Any]) -> None:
+def write_manifest(folder: Path, kind: str, content: dict[str, Any], seen: Seen) -> None:
+    keys = {"trained": sorted(seen.trained), "chosen": sorted(seen.chosen)}
+    (folder / SEEN).write_text(json.dumps(keys), encoding="utf-8")
     manifest = {"format": FORMAT, "kind": kind, **content}
     (folder / FILE).write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+
+
+def read_seen(folder: Path) -> Seen:
+    """Nothing, for a folder that fsqa did not save."""
+    if not read_manifest(folder):
+        return Seen()
+    keys = json.loads((folder / SEEN).read_bytes())
+    return Seen(frozenset(keys["trained"]), frozenset(keys["chosen"]))
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Self
 
@@ -29,7 +29,12 @@ class Network(ABC):
     def __call__(self, pack: Pack) -> Tensor:
         return self.top(self.encoder.trunk(pack), pack)
 
-    def infer(self, sequences: Sequence[Tokens], label: str) -> Iterator[tuple[list[int], Tensor]]:
+    def infer(
+        self,
+        sequences: Sequence[Tokens],
+        label: str,
+        forward: Callable[[Pack], Tensor] | None = None,
+    ) -> Iterator[tuple[list[int], Tensor]]:
         """Outputs by micro-batch, without dropout, each with the indices of its sequences."""
         self.use_dropout(False)
         finite = torch.ones((), dtype=torch.bool, device=self.encoder.runtime.device)
@@ -39,7 +44,7 @@ class Network(ABC):
                 try:
                     for group, pack in self.encoder.packs(list(waiting.values())):
                         with torch.no_grad():
-                            outputs = self(pack)
+                            outputs = (forward or self)(pack)
                         finite &= outputs.isfinite().all()
                         yield (indices := [numbers[at] for at in group]), outputs
                         advance(sum(len(waiting.pop(index)) for index in indices))

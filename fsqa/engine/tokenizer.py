@@ -1,9 +1,10 @@
 """Text to token ids with offsets, and ids to a model's input sequence."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -50,6 +51,16 @@ class Tokenizer:
                 offsets = np.array(result.offsets, np.int32).reshape(-1, 2)
                 encoded[text] = Encoded(np.array(result.ids, np.int32), offsets)
         return encoded
+
+    def unreadable_share(self, texts: Sequence[str]) -> float:
+        """Of a sample's tokens, those that are unknown or only a byte of a character."""
+        sample = (text[:2000] for text in texts[:: len(texts) // 200 + 1] if not text.isascii())
+        unknown, unreadable, total = self.pretrained.unk_token_id, 0, 0
+        for encoded in self.encode(sample).values():
+            pieces = np.r_[False, encoded.offsets[1:, 0] < encoded.offsets[:-1, 1]]
+            unreadable += int(((encoded.ids == unknown) | pieces[: len(encoded.ids)]).sum())
+            total += len(encoded.ids)
+        return unreadable / max(total, 1) * fmean(not text.isascii() for text in texts)
 
     def special_count(self, parts: int) -> int:
         return sum(len(ids) for part, _, ids in self._layouts[parts] if part is None)

@@ -3,15 +3,14 @@
 import json
 import logging
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import nullcontext
 
 from fsqa import folders
 from fsqa.data.examples import Example
-from fsqa.data.files import list_files
+from fsqa.data.files import list_files, replacing
 from fsqa.data.splits import load_labelled, trainable
 from fsqa.data.squad import squad_document
 from fsqa.engine.devices import Runtime, choose_runtime
-from fsqa.errors import InputError
 from fsqa.jobs.context import Context
 from fsqa.jobs.recording import record_data
 from fsqa.jobs.workbench import Workbench
@@ -19,24 +18,25 @@ from fsqa.params import Augmentation, AugmentParams
 from fsqa.qa.augment.cache import Candidates, cached_candidates
 from fsqa.qa.augment.copies import Copy, make_copies
 from fsqa.qa.augment.masked_lm import MaskedLm
+from fsqa.tracking.results import REPLACEMENTS
 from fsqa.tracking.runs import Run
 
 log = logging.getLogger(__name__)
 
 
 def augment(params: AugmentParams, context: Context) -> Run:
-    train = trainable(load_labelled(params.train, params.domain))
+    train = trainable(load_labelled(params.train, params.domain, params))
     runtime = choose_runtime(params)
-    output = _writable(params.output, params.train) if params.output else None
-    with context.tracked(params) as run:
+    output = replacing(params.output, list_files(params.train)) if params.output else nullcontext()
+    with output as draft, context.tracked(params) as run:
         record_data(run, {"train": train})
         copies = augment_examples(train.examples, params, runtime, context.bench, run)
         everything = [*train.examples, *(copy.example for group in copies for copy in group)]
         document = squad_document(everything)
         run.log_json("augmented.json", document)
-        if output:
-            output.write_text(json.dumps(document), encoding="utf-8")
-            log.info("wrote %d questions to %s", len(everything), output)
+        if draft:
+            draft.write_text(json.dumps(document), encoding="utf-8")
+            log.info("wrote %d questions to %s", len(everything), params.output)
     return run
 
 
@@ -69,16 +69,6 @@ def augment_examples(
     if short:
         log.info("%d of %d questions have too few safe words for every copy", short, len(examples))
     run.set_tags({"fsqa.augment_model.revision": checkpoint.revision})
-    run.log_table("replacements.json", changes)
+    run.log_table(REPLACEMENTS, changes)
     run.log_metrics({"augment/copies": len(changes), "augment/short_of_copies": short})
     return copies
-
-
-def _writable(output: str, train: str) -> Path:
-    path = Path(output).expanduser().absolute()
-    if path.exists() and any(path.samefile(source) for source in list_files(train)):
-        raise InputError(f"output: {path} is a training file, and would be overwritten")
-    if path.is_dir():
-        raise InputError(f"output: {path} is a folder")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path

@@ -1,11 +1,13 @@
 """The `compose-moe` entry point."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from fsqa.data.examples import by_domain
-from fsqa.data.splits import Split, load_labelled
+from fsqa.data.examples import Example, Seen, by_domain
+from fsqa.data.splits import Split, Splits, labelled
 from fsqa.engine.devices import Runtime, choose_runtime
 from fsqa.engine.task import Evaluation
 from fsqa.errors import InputError
@@ -13,9 +15,12 @@ from fsqa.jobs import recording
 from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ComposeParams, ExpertParams, QaData
-from fsqa.qa.mixture import Expert, Mixture
+from fsqa.qa.gate import LearnedGate
+from fsqa.qa.mixture import Mixture
+from fsqa.qa.panel import Expert
 from fsqa.qa.scores import score_answers, summarise
 from fsqa.tracking.models import log_model
+from fsqa.tracking.results import read_examples
 from fsqa.tracking.runs import CONFIG, ENTRY_POINT, PARENT, WINNER, Run, find_runs
 
 log = logging.getLogger(__name__)
@@ -26,15 +31,23 @@ class Candidate:
     run: Run
     # The expert alone on its base.
     model: Mixture
-    # What it was trained on.
-    domains: list[str]
+    # A sample of what it was trained on, with every domain in it.
+    train: list[Example]
+
+    @property
+    def domains(self) -> list[str]:
+        return list(by_domain(self.train))
 
 
 def compose_moe(params: ComposeParams, context: Context) -> Run:
     bench, runtime = context.bench, choose_runtime(params)
     candidates = [_candidate(run, bench, runtime) for run in _expert_runs(params)]
     _require_compatible(candidates)
+    seen = reduce(or_, (candidate.model.seen for candidate in candidates))
     dev, test = _dev_and_test(params, candidates, bench)
+    dev = dev.without(seen.trained, "in an expert's training data")
+    seen |= Seen.of(chosen=dev.examples)
+    test = test and test.without(seen.all, "in an expert's train or dev")
     first = candidates[0].model
     base, windowing = first.base, first.windowing
     frozen = min(c.model.experts[0].reader.encoder.frozen for c in candidates)
@@ -60,19 +73,28 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
             log.info(
                 "%s: chose %s", domain, f"the run {best.run_id}" if best.run_id else "the base"
             )
-        mixture = Mixture(base, windowing, routes, fallback)
+        train = [e for c in candidates for e in c.train if e.domain in routes]
+        gate = LearnedGate.fitted(list(dict.fromkeys(train)))
+        mixture = Mixture(base, windowing, routes, fallback, seen, params.gate, gate)
 
         log_model(run, mixture)
         run.log_table("candidates.json", table)
-        recording.record_scores(run, "dev", summarise(rows))
+        run.log_metrics({"gate/dev_accuracy": _routed_rightly(mixture, dev.examples)})
+        by_label = params.gate != "learned"
+        scored = summarise(rows) if by_label else mixture.evaluate(dev.examples)
+        recording.record_scores(run, "dev", scored)
         if fallback:
             recording.record_scores(run, "base/dev", summarise(base_rows))
         if test:
-            recording.record_scores(run, "test", mixture.evaluate(test.examples))
-        if test and fallback:
-            alone = Mixture(base, windowing, {}, fallback)
-            recording.record_scores(run, "base/test", alone.evaluate(test.examples))
+            recording.record_held_out(run, mixture, test.examples)
     return run
+
+
+def _routed_rightly(mixture: Mixture, examples: list[Example]) -> float:
+    """The share of questions whose own domain's expert the learned gate weighs most."""
+    weights = replace(mixture, gate="learned").weigh(examples)
+    picks = zip(examples, (max(g, key=g.__getitem__) for g in weights), strict=True)
+    return sum(pick is mixture.routes[example.domain] for example, pick in picks) / len(examples)
 
 
 def _expert_runs(params: ComposeParams) -> list[Run]:
@@ -88,7 +110,7 @@ def _expert_runs(params: ComposeParams) -> list[Run]:
 def _candidate(run: Run, bench: Workbench, runtime: Runtime) -> Candidate:
     if run.tags.get(ENTRY_POINT) != ExpertParams.entry_point:
         raise InputError(f"experts: {run.id} is not a run of train-expert")
-    return Candidate(run, bench.mixture(run.id, runtime), run.read_json(recording.DOMAINS))
+    return Candidate(run, bench.mixture(run.id, runtime), read_examples(run, "train"))
 
 
 def _require_compatible(candidates: list[Candidate]) -> None:
@@ -117,11 +139,14 @@ def _contenders(domain: str, candidates: list[Candidate]) -> list[Mixture]:
 def _dev_and_test(
     params: ComposeParams, candidates: list[Candidate], bench: Workbench
 ) -> tuple[Split, Split | None]:
-    test = load_labelled(params.test) if params.test else None
+    def load(paths: str) -> Split:
+        return labelled(paths, bench.read(paths, params.file_options()), None)
+
+    test = load(params.test) if params.test else None
     if params.dev:
-        dev = load_labelled(params.dev)
+        dev = load(params.dev)
     else:
-        own = [bench.splits(_data_settings(candidate.run)) for candidate in candidates]
+        own = [_own_splits(candidate, bench) for candidate in candidates]
         dev = _united([splits.dev for splits in own], "dev")
         tests = [splits.test for splits in own if splits.test]
         test = test or (_united(tests, "test") if tests else None)
@@ -138,11 +163,11 @@ def require_routable(domains: list[str], dev: Split) -> None:
         )
 
 
-def _data_settings(run: Run) -> QaData:
-    params = run.read_json(CONFIG)["params"]
-    return QaData.parse(
-        {name: params[name] for name in QaData.model_fields}, source=f"run {run.id}"
-    )
+def _own_splits(candidate: Candidate, bench: Workbench) -> Splits[Split]:
+    params = candidate.run.read_json(CONFIG)["params"]
+    settings = {name: params[name] for name in QaData.model_fields}
+    data = QaData.parse(settings, source=f"run {candidate.run.id}")
+    return bench.splits(data, candidate.model.base.seen)
 
 
 def _united(splits: list[Split], use: str) -> Split:
@@ -155,7 +180,8 @@ def _united(splits: list[Split], use: str) -> Split:
                     f"the experts differ in their {use} questions for {domain}; give {use}"
                 )
     source = ",".join(dict.fromkeys(split.source for split in splits))
-    return Split(source, [example for examples in domains.values() for example in examples])
+    united = [example for examples in domains.values() for example in examples]
+    return Split(source, united, left_out=sum({s.digest: s.left_out for s in splits}.values()))
 
 
 def _row(domain: str, expert: Expert, scored: Evaluation, *, chosen: bool) -> dict[str, Any]:

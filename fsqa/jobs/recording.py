@@ -12,25 +12,21 @@ from fsqa.engine.resume import Kept
 from fsqa.engine.task import EpochReport, Evaluation, Listener
 from fsqa.jobs.survey import Survey
 from fsqa.jobs.workbench import RUN_ID
+from fsqa.qa.mixture import Mixture
 from fsqa.tracking.models import protect_weights
+from fsqa.tracking.results import epoch_scores, log_examples, scores_file
 from fsqa.tracking.runs import Run
 from fsqa.tracking.saved import Model
 
 log = logging.getLogger(__name__)
-
-# The artifact that lists the domains which an expert was trained on.
-DOMAINS = "domains.json"
-
-
-def epoch_scores_file(epoch: int) -> str:
-    return f"scores/dev-epoch-{epoch}.json"
 
 
 def record_data(run: Run, splits: Mapping[str, Split | TextSplit | None]) -> None:
     for use, split in splits.items():
         if split:
             counts = {"examples": len(split.examples), "repaired": split.repaired}
-            run.log_dataset(use, split.source, split.digest, counts | {"skipped": split.skipped})
+            counts |= {"skipped": split.skipped, "left_out": split.left_out}
+            run.log_dataset(use, split.source, split.digest, counts)
 
 
 def record_base(run: Run, base: Checkpoint, runtime: Runtime) -> None:
@@ -54,7 +50,7 @@ def epoch_recorder(run: Run, headline: str) -> Listener:
     def record(report: EpochReport) -> None:
         if report.epoch in logged:
             return
-        run.log_table(epoch_scores_file(report.epoch), report.dev.rows)
+        run.log_table(epoch_scores(report.epoch), report.dev.rows)
         run.log_metrics(report.metrics, report.epoch)
         shown = [key for key in ("train/loss", headline) if key in report.metrics]
         figures = "  ".join(f"{key} {report.metrics[key]:.4g}" for key in shown)
@@ -74,9 +70,17 @@ def record_test(run: Run, model: Model, survey: Survey) -> None:
         record_data(run, tests)
         examples: list[Any] = [example for split in tests.values() for example in split.examples]
         epoch = int(run.fetch().data.metrics["best/epoch"])
-        record_scores(run, "test", model.evaluate(examples), epoch)
+        record_held_out(run, model, examples, epoch)
+
+
+def record_held_out(run: Run, model: Model, examples: list[Any], step: int = 0) -> None:
+    """The examples stay with the run, for the promotion gate."""
+    log_examples(run, "test", examples)
+    record_scores(run, "test", model.evaluate(examples), step)
+    if isinstance(model, Mixture) and model.base.answers_questions:
+        record_scores(run, "base/test", model.base_alone().evaluate(examples), step)
 
 
 def record_scores(run: Run, prefix: str, evaluation: Evaluation, step: int = 0) -> None:
-    run.log_table(f"scores/{prefix.replace('/', '-')}.json", evaluation.rows)
+    run.log_table(scores_file(prefix), evaluation.rows)
     run.log_metrics(evaluation.named(prefix), step)

@@ -1,10 +1,14 @@
 """What a trainer's parameters lead to, found out without training."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fsqa.data.splits import Split
 from fsqa.data.texts import TextSplit
+from fsqa.engine.tokenizer import Tokenizer
+from fsqa.errors import InputError
+
+_MOST_UNREADABLE = 0.3
 
 
 @dataclass(frozen=True)
@@ -26,3 +30,13 @@ class Survey:
 
     def only_test(self) -> dict[str, Split | TextSplit]:
         return {use: split for use, split in self.data.items() if use.startswith("test")}
+
+
+def require_readable(tokenizer: Tokenizer, texts: Mapping[str, Sequence[str]]) -> None:
+    """`texts` are by domain or task. A model trains on a script that it lacks, to no purpose."""
+    for name, group in texts.items():
+        if (share := tokenizer.unreadable_share(group)) > _MOST_UNREADABLE:
+            raise InputError(
+                f"the model's vocabulary lacks {share:.0%} of the text of {name!r}; "
+                "use a multilingual model, such as deepset/xlm-roberta-base-squad2"
+            )

@@ -1,22 +1,26 @@
 """The `train-expert` entry point."""
 
-from fsqa.data.splits import Splits
+from fsqa.data.examples import by_domain
+from fsqa.data.splits import Split, Splits
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import train
 from fsqa.errors import require_known
 from fsqa.jobs import recording
 from fsqa.jobs.augment import augment_examples
 from fsqa.jobs.context import Context
-from fsqa.jobs.survey import Survey
+from fsqa.jobs.survey import Survey, require_readable
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ExpertParams
-from fsqa.qa.mixture import Expert, Mixture
+from fsqa.qa.gate import gate_sample
+from fsqa.qa.mixture import Mixture
+from fsqa.qa.panel import Expert
 from fsqa.qa.reader import Base
 from fsqa.qa.saved import save_mixture
 from fsqa.qa.scores import metric_names
 from fsqa.qa.task import QaTask, usual_answer_length
 from fsqa.qa.windows import cut_windows
 from fsqa.tracking.models import WEIGHTS
+from fsqa.tracking.results import log_examples
 from fsqa.tracking.runs import Run
 from fsqa.tracking.slots import RunKeeper
 
@@ -24,7 +28,7 @@ from fsqa.tracking.slots import RunKeeper
 def train_expert(params: ExpertParams, context: Context) -> Run:
     bench, runtime = context.bench, choose_runtime(params)
     survey = survey_expert(params, bench)
-    splits, base = bench.splits(params), bench.base(params.model, runtime)
+    splits, base = expert_splits(params, bench), bench.base(params.model, runtime)
     reader = base.student(params.train_layers, params.seed)
     params = params.with_lr(reader.encoder.trained_share)
     frozen = reader.encoder.frozen
@@ -43,7 +47,7 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
         kept = train(reader, task, params, listeners, untrained, RunKeeper(run))
 
         domains = splits.train.domains
-        run.log_json(recording.DOMAINS, domains)
+        log_examples(run, "train", gate_sample(splits.train.examples))
         expert = Expert(
             name=domains[0] if len(domains) == 1 else "all",
             reader=base.reader.variant(frozen, kept.tensors),
@@ -51,7 +55,7 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
             null_threshold=kept.report.dev.metrics.get("null_threshold"),
             run_id=run.id,
         )
-        model = Mixture(base, params, {}, expert)
+        model = Mixture(base, params, {}, expert, splits.seen)
         with run.logging_folder(WEIGHTS) as folder:
             save_mixture(model, folder, with_base=False)
         recording.record_best(run, kept)
@@ -60,21 +64,34 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
     return run
 
 
+def expert_splits(params: ExpertParams, bench: Workbench) -> Splits[Split]:
+    return bench.splits(params, bench.seen(params.model))
+
+
 def survey_expert(params: ExpertParams, bench: Workbench) -> Survey:
     """Loads the data and the model, and refuses the settings that they cannot meet."""
-    splits = bench.splits(params)
+    splits = expert_splits(params, bench)
     metrics = [f"dev/{name}" for name in metric_names(splits.dev.domains)]
     require_known("select_by", params.select_by, metrics)
     base = bench.base(params.model, choose_runtime(params))
     base.reader.encoder.require_fit(params.max_length)
     base.reader.encoder.frozen_for(params.train_layers, adapting=base.answers_questions)
+    passages = {
+        name: [e.context for e in group] for name, group in by_domain(splits.train.examples).items()
+    }
+    bench.once(
+        ("readable", base.revision, splits.train.digest),
+        lambda: require_readable(base.tokenizer, passages),
+    )
     if params.augment_count:
         bench.checkpoint(params.augment_model)
     data = {use: split for use in ("train", "dev", "test") if (split := getattr(splits, use))}
     return Survey(data, metrics, sum(len(e.question + e.context) for e in splits.train.examples))
 
 
-def _task(params: ExpertParams, splits: Splits, base: Base, bench: Workbench, run: Run) -> QaTask:
+def _task(
+    params: ExpertParams, splits: Splits[Split], base: Base, bench: Workbench, run: Run
+) -> QaTask:
     examples = splits.train.examples
     copies = augment_examples(examples, params, base.reader.encoder.runtime, bench, run)
     edited = [copy.example for group in copies for copy in group]

@@ -1,5 +1,8 @@
 """The `train-smart` entry point."""
 
+from functools import reduce
+from operator import or_
+
 import torch
 
 from fsqa.data.texts import TaskData, load_tasks
@@ -8,7 +11,7 @@ from fsqa.engine.loop import train
 from fsqa.errors import require_known
 from fsqa.jobs import recording
 from fsqa.jobs.context import Context
-from fsqa.jobs.survey import Survey
+from fsqa.jobs.survey import Survey, require_readable
 from fsqa.jobs.workbench import Workbench
 from fsqa.multitask.heads import Head
 from fsqa.multitask.model import MultitaskModel
@@ -52,6 +55,7 @@ def train_smart(params: SmartParams, context: Context) -> Run:
         kept = train(model, task, params, listeners, untrained, RunKeeper(run))
 
         best = start.variant(frozen, kept.tensors)
+        best.seen = reduce(or_, (task.seen for task in data.values()))
         recording.record_best(run, kept)
         if context.is_trial:
             with run.logging_folder(WEIGHTS) as folder:
@@ -68,7 +72,9 @@ def survey_smart(params: SmartParams, bench: Workbench) -> Survey:
     heads = _heads(params, bench)
     dev_metrics = [f"dev/{name}" for name in metric_names(heads)]
     require_known("select_by", params.select_by, dev_metrics)
-    encoder = bench.encoder(params.model, choose_runtime(params))[0]
+    encoder, tokenizer, _ = bench.encoder(params.model, choose_runtime(params))
+    texts = {name: [e.texts[0] for e in task.train.examples] for name, task in data.items()}
+    require_readable(tokenizer, texts)
     encoder.require_fit(params.max_length or 0)
     encoder.frozen_for(params.train_layers, adapting=False)
     splits = {
@@ -83,7 +89,8 @@ def survey_smart(params: SmartParams, bench: Workbench) -> Survey:
 
 
 def _data(params: SmartParams, bench: Workbench) -> dict[str, TaskData]:
-    return bench.once(("tasks", params.tasks), lambda: load_tasks(params.tasks))
+    earlier = bench.seen(params.model)
+    return bench.once(("tasks", params.tasks, earlier), lambda: load_tasks(params.tasks, earlier))
 
 
 def _heads(params: SmartParams, bench: Workbench) -> list[Head]:

@@ -1,42 +1,92 @@
-"""Scoring a model, asking it, and registering it. None of these makes a run."""
+"""Loading a model, and scoring it. Neither makes a run."""
 
+import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from fsqa.data.examples import Example
+from fsqa.data.examples import by_domain
 from fsqa.data.splits import load_labelled
-from fsqa.data.squad import read_questions
-from fsqa.data.texts import TextExample, load_split, read_tasks, read_texts, require_labels
+from fsqa.data.texts import TextExample, load_split, read_tasks, require_labels
 from fsqa.engine.devices import choose_runtime
-from fsqa.errors import InputError
+from fsqa.errors import InputError, require_known
+from fsqa.jobs.survey import require_readable
 from fsqa.jobs.workbench import Workbench
 from fsqa.multitask.model import MultitaskModel
-from fsqa.params import Hardware
+from fsqa.params import FileOptions, Gate, Hardware
+from fsqa.qa.mixture import Mixture
 from fsqa.tracking.saved import Model
 
+log = logging.getLogger(__name__)
 
-def load_model(model: str | Path, **hardware: str | None) -> Model:
-    """`hardware` is `device` and `precision`. Load once, then call its `predict` many times."""
+
+def split_options(options: Mapping[str, str | None]) -> tuple[Hardware, FileOptions]:
+    files = {name: value for name, value in options.items() if name in FileOptions.model_fields}
+    others = {name: value for name, value in options.items() if name not in files}
+    return Hardware.parse(others), FileOptions.parse(files)
+
+
+def load_model(model: str | Path, gate: Gate | None = None, **hardware: str | None) -> Model:
+    """Load once, then call its `predict` many times.
+
+    `gate` overrides a mixture's own, and `hardware` is `device` and `precision`.
+    """
+    require_known("gate", gate or "auto", get_args(Gate))
     # Each question is read once, so a trunk cache would only take memory.
-    return Workbench(cache_share=0).model(str(model), choose_runtime(Hardware.parse(hardware)))
+    loaded = Workbench(cache_share=0).model(str(model), choose_runtime(Hardware.parse(hardware)))
+    return replace(loaded, gate=gate) if gate and isinstance(loaded, Mixture) else loaded
 
 
 def evaluate(
-    model: str | Path, data: str | Path, *, split: str = "dev", **hardware: str | None
+    model: str | Path,
+    data: str | Path,
+    *,
+    split: str | None = None,
+    gate: Gate | None = None,
+    **options: str | None,
 ) -> dict[str, Any]:
-    """For a multitask model `data` is a tasks file, and `split` says which of its files to use."""
-    loaded = load_model(model, **hardware)
-    if isinstance(loaded, MultitaskModel):
-        scores = loaded.evaluate(labelled_texts(loaded, str(data), split))
-    else:
-        scores = loaded.evaluate(load_labelled(str(data)).examples)
-    return {"count": len(scores.rows), "metrics": scores.metrics}
+    """`options` are `device`, `precision`, `encoding` and `columns`.
+
+    For a multitask model `data` is a tasks file, and `split` says which of its files to use.
+    Examples that the model was trained on are left out, unless there are no others.
+    """
+    hardware, files = split_options(options)
+    loaded = load_model(model, gate, **hardware.model_dump())
+    examples = labelled_examples(loaded, str(data), split, files)
+    fresh = [example for example in examples if example.key not in loaded.seen.trained]
+    left_out = len(examples) - len(fresh) if fresh else 0
+    if not fresh:
+        log.warning("the model was trained on all of these, so this is a training score")
+    elif left_out:
+        log.warning("%d examples are in the model's training data, and are not scored", left_out)
+    scores = loaded.evaluate(fresh or examples)
+    return {"count": len(scores.rows), "left_out": left_out, "metrics": scores.metrics}
 
 
-def labelled_texts(model: MultitaskModel, tasks: str, use: str) -> list[TextExample]:
+def labelled_examples(
+    model: Model, data: str, split: str | None, files: FileOptions, prefer: str = "dev"
+) -> list[Any]:
+    """Without `split`, a task gives its `prefer` files if it has them, else its dev or test."""
+    if isinstance(model, MultitaskModel):
+        return _labelled_texts(model, data, [split] if split else [prefer, "dev", "test"])
+    examples = load_labelled(data, options=files).examples
+    warn_if_unreadable(model, examples)
+    return examples
+
+
+def warn_if_unreadable(model: Mixture, examples: list[Any]) -> None:
+    passages = {name: [e.context for e in group] for name, group in by_domain(examples).items()}
+    try:
+        require_readable(model.base.tokenizer, passages)
+    except InputError as error:
+        log.warning("%s", error)
+
+
+def _labelled_texts(model: MultitaskModel, tasks: str, uses: list[str]) -> list[TextExample]:
     examples = []
     for name, spec in read_tasks(tasks).items():
+        use = next((use for use in uses if getattr(spec, use)), uses[0])
         split, labels = load_split(name, spec, use), model.head_of(name).labels
         if bool(labels) != (spec.kind == "classification"):
             raise InputError(f"{tasks}: tasks.{name}.kind: the model's task is not {spec.kind}")
@@ -44,48 +94,3 @@ def labelled_texts(model: MultitaskModel, tasks: str, use: str) -> list[TextExam
             require_labels(split, set(labels))
         examples += split.examples
     return examples
-
-
-def predict(
-    model: str | Path,
-    data: str | Path | None = None,
-    *,
-    question: str | None = None,
-    context: str | None = None,
-    domain: str | None = None,
-    task: str | None = None,
-    text: str | None = None,
-    text_pair: str | None = None,
-    split: str = "dev",
-    **hardware: str | None,
-) -> list[dict[str, Any]]:
-    """For `data`, or for the one example given. `domain` overrides the data's own."""
-    loaded = load_model(model, **hardware)
-    asked, texts = (question, context), (text, text_pair)
-    if isinstance(loaded, MultitaskModel):
-        if asked != (None, None) or bool(data) == (text is not None) or not (data or task):
-            raise InputError("for a multitask model give either --data, or --task and --text")
-        if task:
-            loaded.head_of(task)
-        if not data:
-            given = tuple(part for part in texts if part is not None)
-            return loaded.predict([TextExample(str(task), given, id="0")])
-        tasks = {n: spec for n, spec in read_tasks(str(data)).items() if task in (None, n)}
-        return loaded.predict([e for n, spec in tasks.items() for e in read_texts(n, spec, split)])
-    if texts != (None, None) or asked.count(None) != (2 if data else 0):
-        raise InputError("for a reader give either --data, or both --question and --context")
-    examples = [Example(str(question), str(context), id="0")]
-    if data:
-        examples = read_questions(str(data)).examples
-    return loaded.predict([replace(e, domain=domain or e.domain) for e in examples])
-
-
-def register_model(run_id: str, name: str) -> dict[str, Any]:
-    """A new version of `name` under the alias `challenger`, standing alone with its base."""
-    # Imported here so that using a folder or a Hub id does not wait for MLflow to load.
-    from fsqa.tracking.models import has_model, log_model, register
-    from fsqa.tracking.runs import Run
-
-    if not has_model(run := Run(run_id)):
-        log_model(run, load_model(run_id, device="cpu"))
-    return {"run_id": run_id, "name": name, "version": register(run, name)}

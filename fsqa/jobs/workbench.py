@@ -5,16 +5,18 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fsqa.data.examples import Seen
+from fsqa.data.questions import Reading, read_questions
 from fsqa.data.splits import Split, Splits, load_splits
 from fsqa.engine.checkpoints import Checkpoint, folder_checkpoint, hub_checkpoint
 from fsqa.engine.devices import Runtime
 from fsqa.engine.encoder import Encoder
-from fsqa.engine.manifest import SAVED_INSIDE, read_manifest
+from fsqa.engine.manifest import SAVED_INSIDE, read_manifest, read_seen
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
 from fsqa.folders import locate
 from fsqa.multitask.model import MultitaskModel, load_encoder
-from fsqa.params import QaData, Windowing
+from fsqa.params import FileOptions, QaData, Windowing
 from fsqa.qa.answers import Answer, find_answers
 from fsqa.qa.mixture import Mixture
 from fsqa.qa.reader import Base, Reader, load_base
@@ -95,11 +97,19 @@ class Workbench:
             raise InputError(f"model {checkpoint.source!r} is a mixture; start from one expert")
         reader = Reader(saved.experts[0].reader.module, runtime)
         source, revision = checkpoint.source, checkpoint.revision
-        return Base(source, revision, reader, saved.base.tokenizer, answers_questions=True)
+        return Base(source, revision, reader, saved.base.tokenizer, True, saved.seen)
 
-    def splits(self, params: QaData) -> Splits:
-        settings = tuple(getattr(params, name) for name in QaData.model_fields)
-        return self.once(("splits", settings), lambda: load_splits(params))
+    def seen(self, name: str, revision: str | None = None) -> Seen:
+        checkpoint = self.checkpoint(name, revision)
+        return self.once(("seen", checkpoint), lambda: read_seen(checkpoint.folder))
+
+    def read(self, paths: str, options: FileOptions) -> Reading:
+        return self.once(("read", paths, options), lambda: read_questions(paths, options))
+
+    def splits(self, params: QaData, earlier: Seen) -> Splits[Split]:
+        """`earlier` is what the model to be trained has seen already."""
+        key = ("splits", *(getattr(params, name) for name in QaData.model_fields), earlier)
+        return self.once(key, lambda: load_splits(params, earlier, self.read))
 
     def windows(self, base: Base, split: Split, windowing: Windowing) -> list[list[Window]]:
         key = ("windows", base.revision, split.digest, windowing.max_length, windowing.overlap)

@@ -1,8 +1,8 @@
 """The tasks' heads, side by side in one linear layer, and their mathematics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, pstdev
+from dataclasses import dataclass, field
+from statistics import fmean, mode, pstdev
 from typing import Any
 
 import torch
@@ -25,14 +25,17 @@ class Head:
     # Regression learns (label - mean) / deviation, so no task's units outweigh the others.
     mean: float = 0.0
     deviation: float = 1.0
+    # The best guess without reading the text.
+    usual: Label = field(default=0, compare=False)
 
     @classmethod
     def fitted(cls, task: str, data: TaskData) -> "Head":
         values: list[Any] = [example.label for example in data.train.examples]
         if data.spec.kind == "regression":
-            return cls(task, len(data.spec.text), [], fmean(values), pstdev(values))
+            mean = fmean(values)
+            return cls(task, len(data.spec.text), [], mean, pstdev(values), mean)
         labels = sorted(set(values), key=lambda label: (isinstance(label, str), label))
-        return cls(task, len(data.spec.text), labels)
+        return cls(task, len(data.spec.text), labels, usual=mode(values))
 
     @property
     def width(self) -> int:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel
 
+from fsqa.data.examples import Seen
 from fsqa.data.texts import TextExample
 from fsqa.engine.checkpoints import Checkpoint, load_pretrained, load_tokenizer
 from fsqa.engine.devices import Runtime
@@ -48,6 +49,7 @@ class MultitaskModel(Network):
         self.tokenizer, self.heads, self.max_length = tokenizer, heads, max_length
         self.columns = Columns(heads, encoder.runtime.device)
         self.tasks = {head.task: at for at, head in enumerate(heads)}
+        self.seen = Seen()
 
     def top(self, hidden: Tensor, pack: Pack) -> Tensor:
         """[B, all heads' widths]."""
@@ -94,7 +96,8 @@ class MultitaskModel(Network):
         ]
         rows = zip(self._rows(examples, found), examples, strict=True)
         return Evaluation(
-            score_tasks(self.heads, outcomes), [r | {"label": e.label} for r, e in rows]
+            score_tasks(self.heads, outcomes),
+            [r | {"label": e.label, "key": e.key} for r, e in rows],
         )
 
     def _run(self, examples: Sequence[TextExample], sequences: Sequence[Tokens]) -> list[Any]:

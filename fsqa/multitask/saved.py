@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from fsqa.engine.checkpoints import Checkpoint, save_pretrained
 from fsqa.engine.devices import Runtime
-from fsqa.engine.manifest import write_manifest
+from fsqa.engine.manifest import read_seen, write_manifest
 from fsqa.multitask.heads import Head
 from fsqa.multitask.model import MultitaskModel, load_encoder
 
@@ -19,7 +19,7 @@ def save_multitask(model: MultitaskModel, folder: Path) -> None:
     save_pretrained(model.encoder.model, model.tokenizer, folder / "encoder")
     save_file(model.head.state_dict(), folder / "heads.safetensors")
     content = {"heads": [asdict(head) for head in model.heads], "max_length": model.max_length}
-    write_manifest(folder, KIND, content)
+    write_manifest(folder, KIND, content, model.seen)
 
 
 def load_multitask(folder: Path, manifest: dict[str, Any], runtime: Runtime) -> MultitaskModel:
@@ -27,4 +27,5 @@ def load_multitask(folder: Path, manifest: dict[str, Any], runtime: Runtime) -> 
     heads = [Head(**head) for head in manifest["heads"]]
     model = MultitaskModel(encoder, tokenizer, heads, manifest["max_length"])
     model.head.load_state_dict(load_file(folder / "heads.safetensors"))
+    model.seen = read_seen(folder)
     return model

@@ -1,11 +1,24 @@
 """Each entry point's parameters. The CLI, MLproject, study files and the docs all read these."""
 
+import re
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fsqa.errors import suggest
 from fsqa.params.tasks import Tasks
-from fsqa.params.types import CopyCount, ModelName, Paths, Strict, Text, count_or, with_default
+from fsqa.params.types import (
+    CopyCount,
+    Encoding,
+    ModelName,
+    Paths,
+    Strict,
+    Text,
+    count_or,
+    with_default,
+)
+
+Gate = Literal["auto", "domain", "learned"]
 
 
 class Hardware(Strict):
@@ -98,8 +111,32 @@ class Augmentation(Strict):
     )
 
 
-class TrainData(Strict):
-    train: Paths = Field(description="Training questions: files or folders, comma-separated.")
+class FileOptions(Strict):
+    encoding: Encoding = Field("utf-8", description="Of the text files, such as cp1252.")
+    columns: Text | None = Field(
+        None, description="Columns with unusual names, as in question=Frage,answer=Antwort."
+    )
+
+    def named_columns(self) -> dict[str, str]:
+        pairs = re.split(r",(?=\s*\w+\s*=)", self.columns) if self.columns else ()
+        return {k.strip(): v.strip() for k, _, v in (pair.partition("=") for pair in pairs)}
+
+    def file_options(self) -> "FileOptions":
+        return FileOptions(encoding=self.encoding, columns=self.columns)
+
+    @model_validator(mode="after")
+    def _known_columns(self) -> Self:
+        known = ("question", "context", "answer", "answer_start", "id", "domain", "is_impossible")
+        for name, column in self.named_columns().items():
+            if name not in known:
+                raise ValueError(f"columns: there is no {name!r}; {suggest(name, known)}")
+            if not column:
+                raise ValueError(f"columns: expected {name}=NAME")
+        return self
+
+
+class TrainData(FileOptions):
+    train: Paths = Field(description="Training questions: files, folders or URLs, with commas.")
     domain: Text | None = Field(None, description="Keep this domain only. Unset, all of them.")
 
 
@@ -158,7 +195,7 @@ class ExpertParams(Windowing, Augmentation, Training, QaData, EntryPoint):
     )
 
 
-class ComposeParams(Hardware, EntryPoint):
+class ComposeParams(Hardware, FileOptions, EntryPoint):
     """Choose the best expert for each domain, and log them as one model."""
 
     entry_point = "compose-moe"
@@ -171,8 +208,10 @@ class ComposeParams(Hardware, EntryPoint):
     test: Paths | None = Field(
         None, description="Questions scored once, for the mixture. Without dev, the experts' own."
     )
-    gate: Literal["auto", "domain"] = Field(
-        "auto", description="How a question finds its expert. Both use its domain label."
+    gate: Gate = Field(
+        "auto",
+        description="How a question finds its expert: by its domain label, by a classifier "
+        "learned from the training text, or (auto) by the label where it has one.",
     )
 
     @model_validator(mode="after")

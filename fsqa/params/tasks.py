@@ -11,7 +11,7 @@ from pydantic import (
     ValidationInfo,
 )
 
-from fsqa.params.types import Paths, Strict, Text, absolute_paths
+from fsqa.params.types import Encoding, Paths, Strict, Text, absolute_paths
 
 
 class TaskSpec(Strict):
@@ -24,6 +24,7 @@ class TaskSpec(Strict):
         Field(["text"], min_length=1, max_length=2)
     )
     label: Text = "label"
+    encoding: Encoding = "utf-8"
     batch_size: int = Field(16, ge=1)
 
 

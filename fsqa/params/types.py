@@ -1,5 +1,6 @@
 """The kinds of value that settings are made of, and the checks that all settings share."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -15,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from fsqa.errors import located, suggest
+from fsqa.errors import located, redact, suggest
 from fsqa.folders import locate
 
 
@@ -45,10 +46,19 @@ class Strict(BaseModel):
             return cls.model_validate(values, context=root)
 
 
-def split_paths(text: str, root: Path = Path()) -> list[Path]:
-    """The existing paths in a comma-separated list. A comma may also be part of a name."""
-    pieces, paths = text.split(","), []
+def split_paths(text: str, root: Path = Path()) -> list[Path | str]:
+    """The URLs and existing paths in a comma-separated list. A comma may be part of a path."""
+    pieces = text.split(",")
+    paths: list[Path | str] = []
     while pieces:
+        if re.match(r"(https?|hf)://", url := pieces[0].strip()):
+            if redact(url) != url:
+                raise ValueError(
+                    f"{redact(url)} holds a secret, which every run would record; "
+                    "put it in ~/.netrc or HF_TOKEN, or download the file first"
+                )
+            paths.append(pieces.pop(0).strip())
+            continue
         for count in range(len(pieces), 0, -1):
             name = ",".join(pieces[:count]).strip()
             path = (root / Path(name).expanduser()).absolute()
@@ -76,6 +86,14 @@ def _absolute_if_folder(text: str, info: ValidationInfo) -> str:
     return str(folder) if locate(folder).is_dir() else text
 
 
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding; try cp1252 or utf-16") from None
+    return codecs.lookup(name).name
+
+
 def plain_name(value: Any) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,99}", str(value)):
         raise ValueError(f"use letters, digits, '.', '_' and '-', not {value!r}")
@@ -100,6 +118,7 @@ def with_default(owner: type[BaseModel], name: str, default: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_joined)]
 Paths = Annotated[Text, AfterValidator(absolute_paths)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
 Name = Annotated[str, BeforeValidator(plain_name)]
 EnvManager = Literal["local", "conda", "virtualenv", "uv"]
 CopyCount = Annotated[int, Field(ge=0, le=100)]

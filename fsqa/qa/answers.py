@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
+from torch import Tensor
 
 from fsqa.data.examples import Example
 from fsqa.engine.network import Network
@@ -46,28 +47,33 @@ def find_answers(
     flat = [window for group in windows for window in group]
     found = torch.empty(len(flat), 5, device=reader.encoder.runtime.device)
     for indices, logits in reader.infer([window.tokens for window in flat], "answering"):
-        bounds = [(flat[i].start, flat[i].start + len(flat[i].offsets)) for i in indices]
-        sums, spans = best_spans(logits, torch.tensor(bounds, device=logits.device), max_tokens)
-        normaliser = logits.logsumexp(1).sum(1)
-        found[indices] = torch.column_stack([sums, logits[:, 0].sum(1), normaliser, spans])
+        found[indices] = summaries(logits, [flat[index] for index in indices], max_tokens)
     rows = iter(found.tolist())
     return [
-        _best(example.context, group, list(islice(rows, len(group))))
+        best_answer(example.context, group, list(islice(rows, len(group))))
         for example, group in zip(examples, windows, strict=True)
     ]
 
 
-def _best(context: str, windows: Sequence[Window], rows: list[list[float]]) -> Answer:
-    """`rows` holds, per window: the span's logit, the null logit, log Z, first and last token."""
+def bounds_of(windows: Sequence[Window], device: torch.device) -> Tensor:
+    """[B, 2]: where each window's passage tokens begin and end."""
+    return torch.tensor([(w.start, w.start + len(w.offsets)) for w in windows], device=device)
+
+
+def summaries(logits: Tensor, windows: Sequence[Window], max_tokens: int) -> Tensor:
+    """[B, (the best span's logit, the null logit, log Z, the span's first and last token)]."""
+    sums, spans = best_spans(logits, bounds_of(windows, logits.device), max_tokens)
+    return torch.column_stack([sums, logits[:, 0].sum(1), logits.logsumexp(1).sum(1), spans])
+
+
+def best_answer(context: str, windows: Sequence[Window], rows: list[list[float]]) -> Answer:
+    """`rows` are the windows' `summaries`."""
     at = max(range(len(rows)), key=lambda index: rows[index][0])
     logit, _, normaliser, first, last = rows[at]
     _, null_logit, null_normaliser, _, _ = min(rows, key=lambda row: row[1])
     null_score = math.exp(null_logit - null_normaliser)
     if logit == -math.inf:
         return Answer("", 0, 0, null_score, null_score, 0.0)
-    start, end = windows[at].characters(int(first), int(last))
-    # Some tokenizers count the space before a word as part of it.
-    text = context[start:end].lstrip()
-    start, text = end - len(text), text.rstrip()
+    start, end = windows[at].characters(context, int(first), int(last))
     score = math.exp(logit - normaliser)
-    return Answer(text, start, start + len(text), score, null_score, logit - null_logit)
+    return Answer(context[start:end], start, end, score, null_score, logit - null_logit)

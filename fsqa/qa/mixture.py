@@ -1,17 +1,19 @@
-"""Experts on one base, and the gate that sends each question to one of them."""
+"""Experts on one base, and the gate that shares each question among them."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fsqa import progress
-from fsqa.data.examples import Example
+from fsqa.data.examples import Example, Seen
 from fsqa.engine.task import Evaluation
 from fsqa.errors import InputError, suggest
-from fsqa.params import Windowing
-from fsqa.qa.answers import DEFAULT_ANSWER_TOKENS, Answer, find_answers
-from fsqa.qa.reader import Base, Reader
+from fsqa.params import Gate, Windowing
+from fsqa.qa.answers import Answer, find_answers
+from fsqa.qa.gate import NEGLIGIBLE, LearnedGate
+from fsqa.qa.panel import Expert, Panel
+from fsqa.qa.reader import Base
 from fsqa.qa.scores import score_answers
 from fsqa.qa.windows import cut_windows
 
@@ -19,16 +21,8 @@ log = logging.getLogger(__name__)
 
 _QUESTIONS_AT_ONCE = 512
 
-
-@dataclass(frozen=True, eq=False)
-class Expert:
-    name: str
-    reader: Reader
-    max_answer_length: int = DEFAULT_ANSWER_TOKENS
-    # None if it always answers.
-    null_threshold: float | None = None
-    # The run that trained it; None for the base itself.
-    run_id: str | None = None
+# The experts that answer a question, with weights that sum to 1.
+Weights = dict[Expert, float]
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,10 @@ class Mixture:
     routes: dict[str, Expert]
     # Answers for a domain that has no route.
     fallback: Expert | None
+    seen: Seen = field(default_factory=Seen)
+    gate: Gate = "auto"
+    learned: LearnedGate | None = None
+    _warned: set[str] = field(default_factory=set)
 
     @classmethod
     def of_base(cls, base: Base) -> "Mixture":
@@ -49,42 +47,89 @@ class Mixture:
             )
         length = min(Windowing().max_length, base.reader.encoder.max_length)
         windowing = Windowing(max_length=length, overlap=length // 3)
-        return cls(base, windowing, {}, Expert("base", base.reader))
+        return cls(base, windowing, {}, Expert("base", base.reader), base.seen)
 
     @property
     def experts(self) -> list[Expert]:
         return list(dict.fromkeys(filter(None, [*self.routes.values(), self.fallback])))
 
-    def route(self, domain: str) -> Expert:
-        if expert := self.routes.get(domain, self.fallback):
-            return expert
-        raise InputError(f"no expert for the domain {domain!r}; {suggest(domain, self.routes)}")
+    def base_alone(self) -> "Mixture":
+        """What the experts have to beat. It allows answers as long as theirs."""
+        length = max(expert.max_answer_length for expert in self.experts)
+        untrained = next((e for e in self.experts if not e.run_id), None)
+        expert = untrained or Expert("base", self.base.reader, length)
+        return Mixture(self.base, self.windowing, {}, expert, self.base.seen)
 
-    def answer(self, examples: Sequence[Example]) -> list[Answer]:
+    def weigh(self, examples: Sequence[Example]) -> list[Weights]:
+        """The gate: g_i(x)."""
+        labelled = {domain: self._by_label(domain) for domain in {e.domain for e in examples}}
+        unsure = [example for example in examples if not labelled[example.domain]]
+        guesses = iter(self._by_text(unsure) if unsure else ())
+        return [{x: 1.0} if (x := labelled[e.domain]) else next(guesses) for e in examples]
+
+    def _by_label(self, domain: str) -> Expert | None:
+        """None leaves it to the learned gate."""
+        if not self.routes:
+            return self.fallback
+        if self.gate != "learned" and domain in self.routes:
+            return self.routes[domain]
+        if self.gate == "learned" or (self.gate == "auto" and not (domain and self.fallback)):
+            return None
+        if not self.fallback:
+            raise InputError(f"no expert for the domain {domain!r}; {suggest(domain, self.routes)}")
+        if domain not in self._warned and len(self._warned) < 100:
+            self._warned.add(domain)
+            log.warning(
+                "no expert for the domain %r, so the base answers; "
+                "`--gate learned` picks among %s by the text",
+                domain,
+                ", ".join(self.routes),
+            )
+        return self.fallback
+
+    def _by_text(self, examples: Sequence[Example]) -> list[Weights]:
+        assert self.learned
+        found = []
+        for row in self.learned.probabilities(examples).tolist():
+            weights = dict.fromkeys(self.experts, 0.0)
+            for domain, probability in zip(self.learned.domains, row, strict=True):
+                weights[self.routes[domain]] += probability
+            least = min(NEGLIGIBLE, max(weights.values()))
+            kept = {expert: weight for expert, weight in weights.items() if weight >= least}
+            found.append({expert: weight / sum(kept.values()) for expert, weight in kept.items()})
+        return found
+
+    def answer(
+        self, examples: Sequence[Example], weights: Sequence[Weights] | None = None
+    ) -> list[Answer]:
         """In input order."""
-        groups: dict[Expert, list[int]] = {}
-        for index, example in enumerate(examples):
-            groups.setdefault(self.route(example.domain), []).append(index)
-        unrouted = {example.domain for example in examples} - self.routes.keys()
-        for domain in sorted(unrouted) if self.routes else ():
-            cause = f"no expert for the domain {domain!r}" if domain else "no domain is given"
-            log.warning("%s, so the base answers (domains: %s)", cause, ", ".join(self.routes))
+        weights = weights or self.weigh(examples)
+        groups: dict[tuple[Expert, ...], list[int]] = {}
+        for index, shares in enumerate(weights):
+            groups.setdefault(tuple(shares), []).append(index)
         answers: dict[int, Answer] = {}
         with progress.bar("questions", len(examples)) as advance:
-            for expert, group in groups.items():
+            for group in groups.values():
                 for at in range(0, len(group), _QUESTIONS_AT_ONCE):
                     indices = group[at : at + _QUESTIONS_AT_ONCE]
-                    found = self.ask(expert, [examples[index] for index in indices])
+                    found = self._ask([examples[i] for i in indices], [weights[i] for i in indices])
                     answers.update(zip(indices, found, strict=True))
                     advance(len(indices))
         return [answers[index] for index in range(len(examples))]
 
-    def ask(self, expert: Expert, examples: Sequence[Example]) -> list[Answer]:
+    def _ask(self, examples: Sequence[Example], weights: Sequence[Weights]) -> list[Answer]:
+        """Questions that go to the same experts."""
         windows = cut_windows(examples, self.base.tokenizer, self.windowing)
+        if len(weights[0]) > 1:
+            panel = Panel(list(weights[0]))
+            return panel.answer(examples, windows, [list(g.values()) for g in weights])
+        [expert] = weights[0]
         answers = find_answers(expert.reader, examples, windows, expert.max_answer_length)
         return [answer.or_nothing(expert.null_threshold) for answer in answers]
 
     def predict(self, examples: Sequence[Example]) -> list[dict[str, Any]]:
+        """`expert` names the one with the most weight."""
+        weights = self.weigh(examples)
         return [
             {
                 "id": example.id,
@@ -92,9 +137,11 @@ class Mixture:
                 "start": answer.start,
                 "end": answer.end,
                 "score": answer.score,
-                "expert": self.route(example.domain).name,
+                "expert": max(g, key=g.__getitem__).name,
             }
-            for example, answer in zip(examples, self.answer(examples), strict=True)
+            for example, answer, g in zip(
+                examples, self.answer(examples, weights), weights, strict=True
+            )
         ]
 
     def evaluate(self, examples: Sequence[Example]) -> Evaluation:

@@ -1,11 +1,12 @@
 """A transformers question-answering model as a network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoModelForQuestionAnswering, PreTrainedModel
 
+from fsqa.data.examples import Seen
 from fsqa.engine.checkpoints import Checkpoint, load_pretrained, load_tokenizer
 from fsqa.engine.devices import Runtime
 from fsqa.engine.encoder import wrap_encoder
@@ -35,6 +36,8 @@ class Base:
     tokenizer: Tokenizer
     # False for a bare encoder, whose head is random.
     answers_questions: bool
+    # Known only where fsqa trained it.
+    seen: Seen = field(default_factory=Seen)
 
     def student(self, train_layers: int | str, seed: int) -> Reader:
         """A copy to train."""

@@ -8,12 +8,15 @@ from safetensors.torch import load_file, save_file
 
 from fsqa.engine.checkpoints import Checkpoint, save_pretrained
 from fsqa.engine.devices import Runtime
-from fsqa.engine.manifest import write_manifest
+from fsqa.engine.manifest import read_seen, write_manifest
 from fsqa.params import Windowing
-from fsqa.qa.mixture import Expert, Mixture
+from fsqa.qa.gate import LearnedGate
+from fsqa.qa.mixture import Mixture
+from fsqa.qa.panel import Expert
 from fsqa.qa.reader import Base, load_base
 
 KIND = "qa"
+_GATE = "gate.safetensors"
 
 
 def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
@@ -43,8 +46,12 @@ def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
         "experts": entries,
         "routes": {domain: experts.index(expert) for domain, expert in mixture.routes.items()},
         "fallback": experts.index(mixture.fallback) if mixture.fallback else None,
+        "gate": mixture.gate,
+        "gate_domains": mixture.learned and mixture.learned.domains,
     }
-    write_manifest(folder, KIND, content)
+    if mixture.learned:
+        mixture.learned.save(folder / _GATE)
+    write_manifest(folder, KIND, content, mixture.seen)
 
 
 def load_mixture(
@@ -73,4 +80,7 @@ def load_mixture(
     ]
     routes = {domain: experts[index] for domain, index in manifest["routes"].items()}
     fallback = None if manifest["fallback"] is None else experts[manifest["fallback"]]
-    return Mixture(base, Windowing(**manifest["windowing"]), routes, fallback)
+    domains = manifest["gate_domains"]
+    learned = LearnedGate.load(domains, folder / _GATE) if domains else None
+    windowing, seen = Windowing(**manifest["windowing"]), read_seen(folder)
+    return Mixture(base, windowing, routes, fallback, seen, manifest["gate"], learned)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fsqa.data.examples import Example, digest
+from fsqa.data.examples import Example, text_key
 from fsqa.engine.task import Evaluation
 from fsqa.qa.answers import Answer
 
@@ -41,7 +41,8 @@ def _f1(guess: list[str], gold: list[str]) -> float:
 
 def score_answers(examples: Sequence[Example], answers: Sequence[Answer]) -> Evaluation:
     rows = [
-        {"id": example.id, "domain": example.domain, "passage": digest(example.context)}
+        {"id": example.id, "domain": example.domain, "key": example.key}
+        | {"passage": text_key(example.context)}
         | {"answer": answer.text, "start": answer.start, "end": answer.end}
         | dict(zip(SCORES, score_answer(answer.text, example.answers), strict=True))
         for example, answer in zip(examples, answers, strict=True)

@@ -24,8 +24,11 @@ class Window:
     # The answer's first and last token, or the window's first if it lacks part of the answer.
     label: tuple[int, int]
 
-    def characters(self, first: int, last: int) -> Span:
-        return int(self.offsets[first - self.start, 0]), int(self.offsets[last - self.start, 1])
+    def characters(self, context: str, first: int, last: int) -> Span:
+        """Without spaces at the edges, which some tokenizers count as part of a word."""
+        start, end = self.offsets[first - self.start, 0], self.offsets[last - self.start, 1]
+        text = context[start:end].lstrip()
+        return int(end) - len(text), int(end) - len(text) + len(text.rstrip())
 
 
 def cut_windows(

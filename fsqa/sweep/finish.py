@@ -1,25 +1,24 @@
-"""After the last trial: the corrected scores, the final model, and its registration."""
+"""After the last trial: the final model, its registration and its promotion."""
 
 import logging
 from typing import Any
 
-from optuna.trial import TrialState
-
 from fsqa.errors import FsqaError
 from fsqa.jobs.compose_moe import compose_moe
 from fsqa.jobs.context import Context
-from fsqa.jobs.recording import epoch_scores_file
+from fsqa.jobs.promote import promote_model, register_model
 from fsqa.jobs.trainers import publish_trial
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ComposeParams, Hardware
-from fsqa.stats import corrected_score
+from fsqa.sweep.plan import Plan
 from fsqa.sweep.record import Record
-from fsqa.sweep.results import CORRECTED, ranked
+from fsqa.sweep.results import ranked
 from fsqa.sweep.search import Search
+from fsqa.sweep.target import ALL
 from fsqa.sweep.worker import keep_best
-from fsqa.tracking.models import register
 from fsqa.tracking.project import OWN
-from fsqa.tracking.runs import Run
+from fsqa.tracking.registry import decisions_on, find_version
+from fsqa.tracking.runs import Run, safe_key
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +31,9 @@ def finish(searches: list[Search], record: Record, bench: Workbench) -> dict[str
     if spec.compose:
         ids = [run.id for run in winners]
         tests = [part.test_digests for part in plan.parts]
-        place = record.place([ids, tests], "mixture", record.run_id)
+        place = record.place([ids, tests, spec.gate], "mixture", record.run_id)
         hardware = {name: plan.target.fixed[name] for name in Hardware.model_fields}
-        params = ComposeParams.parse({"experts": ids} | hardware)
+        params = ComposeParams.parse({"experts": ids, "gate": spec.gate} | hardware)
         run = place.finished() or compose_moe(params, Context(bench, place))
     elif spec.for_each or spec.project != OWN:
         return None
@@ -45,7 +44,7 @@ def finish(searches: list[Search], record: Record, bench: Workbench) -> dict[str
     if record.model and record.model | {"version": None} == model:
         return record.model
     if spec.register_as:
-        model["version"] = register(run, spec.register_as)
+        model["version"] = register_model(run.id, spec.register_as)["version"]
     return model
 
 
@@ -54,23 +53,24 @@ def _winner(search: Search) -> Run:
     if not (best := ranked(search.study)):
         cause = search.trials[-1].user_attrs.get("cause", "it was pruned")
         raise FsqaError(f"no trial of {search.name} completed; the last one: {cause}")
-    if search.study.user_attrs.get(CORRECTED, [0])[0] != len(search.trials):
-        search.study.set_user_attr(CORRECTED, [len(search.trials), _corrected(search)])
     return Run(best[0].user_attrs["run_id"])
 
 
-def _corrected(search: Search) -> float | None:
-    """For an objective that is a mean over dev questions. Every scored epoch was a candidate."""
-    metric = search.plan.target.metric
-    spec = search.plan.spec
-    if (
-        spec.project != OWN
-        or metric not in ("dev/f1", "dev/em")
-        or spec.objective.direction != "maximize"
-    ):
-        return None
-    scored = search.study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
-    runs = [Run(trial.user_attrs["run_id"]) for trial in scored]
-    tables = [run.read_table(epoch_scores_file(e)) for run in runs for e in run.history(metric)]
-    scores = [[row[metric.removeprefix("dev/")] for row in table] for table in tables]
-    return corrected_score(scores, [row["passage"] for row in tables[0]])
+def promote(model: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """A decision that was made just before a kill is not made twice."""
+    about = {name: model[name] for name in ("name", "version")}
+    for decision in decisions_on(find_version("models:/{name}/{version}".format(**about)))[:1]:
+        if decision["outcome"] == "refused":
+            return about | decision | {"promoted": False}
+    return promote_model(**about, device=plan.target.fixed["device"])
+
+
+def summarise(results: dict[str, Any], parent: Run) -> None:
+    """Puts the outcome on the study's own run, where the UI shows it first."""
+    parent.log_json("results.json", results)
+    figures, logged = dict(results["scores"]), parent.fetch().data.metrics
+    for name, best in [*results["best"].items(), (ALL, results["overall"])]:
+        if best and best["gain"]:
+            figures[f"corrected/{name}/score"] = best["corrected"]
+            figures[f"corrected/{name}/gain"] = best["gain"]["value"]
+    parent.log_metrics({k: v for k, v in figures.items() if logged.get(safe_key(k)) != v})

@@ -31,6 +31,7 @@ class ProjectTarget(Target):
         self.metric = spec.objective.metric
         self.fixed = {name: p["default"] for name, p in self.declared.items()} | self.given
         own = {"for_each": spec.for_each, "compose": spec.compose, "register": spec.register_as}
+        own["promote"] = spec.promote
         for name in filter(own.get, own):
             raise InputError(f"{name}: only fsqa's own entry points have that")
 

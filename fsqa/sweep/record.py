@@ -9,7 +9,8 @@ import optuna
 from fsqa.data.examples import digest
 from fsqa.errors import InputError
 from fsqa.sweep.storage import Storage
-from fsqa.tracking.runs import PARENT, STUDY
+from fsqa.tracking.results import log_examples, read_examples
+from fsqa.tracking.runs import PARENT, STUDY, Run
 from fsqa.tracking.slots import Place
 
 FORMAT = 1
@@ -29,6 +30,8 @@ class Record:
     searches: dict[str, str] | None = None
     budget: int = 0
     model: dict[str, Any] | None = None
+    # The gate's decision on that model, if the study asked for one.
+    promotion: dict[str, Any] | None = None
     format: int = FORMAT
 
     def place(
@@ -42,6 +45,15 @@ class Record:
         optuna.load_study(study_name=self.name, storage=storage.optuna).set_user_attr(
             _KEY, asdict(self)
         )
+
+
+def store_dev_examples(record: Record, search: str, examples: list[Any]) -> None:
+    """Once for all of a search's trials, whose scores are in the same order."""
+    log_examples(Run(str(record.run_id)), f"dev-{digest(search)}", examples)
+
+
+def dev_examples(record: Record, search: str) -> list[Any]:
+    return read_examples(Run(str(record.run_id)), f"dev-{digest(search)}")
 
 
 def read_records(storage: Storage) -> dict[str, Record]:

@@ -7,12 +7,12 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.errors import require_known
+from fsqa.sweep.corrected import described, estimates, overall
 from fsqa.sweep.record import Record, read_records
 from fsqa.sweep.storage import Storage, existing_storage
+from fsqa.tracking.results import compare_scores, kept_scores
 from fsqa.tracking.runs import Run
-
-# The corrected score, with the number of trials that it was worked out for.
-CORRECTED = "fsqa.corrected"
+from fsqa.tracking.ui import link
 
 
 def ranked(study: optuna.Study) -> list[FrozenTrial]:
@@ -22,11 +22,15 @@ def ranked(study: optuna.Study) -> list[FrozenTrial]:
     return sorted(trials, key=lambda trial: (sign * trial.values[0], trial.number))
 
 
-def show_study(name: str, storage: str | None = None) -> dict[str, Any]:
+def open_study(name: str, storage: str | None) -> tuple[Record, Storage]:
     found = existing_storage(storage)
     require_known("study", name, records := read_records(found) if found else {})
     assert found
-    return study_results(records[name], found)
+    return records[name], found
+
+
+def show_study(name: str, storage: str | None = None) -> dict[str, Any]:
+    return study_results(*open_study(name, storage))
 
 
 def list_studies(storage: str | None = None) -> list[dict[str, Any]]:
@@ -34,7 +38,7 @@ def list_studies(storage: str | None = None) -> list[dict[str, Any]]:
     return [_overview(record, found) for record in read_records(found).values()] if found else []
 
 
-def _studies(record: Record, storage: Storage) -> dict[str, optuna.Study]:
+def searches_of(record: Record, storage: Storage) -> dict[str, optuna.Study]:
     return {
         part: optuna.load_study(study_name=name, storage=storage.optuna)
         for part, name in (record.searches or {}).items()
@@ -42,7 +46,7 @@ def _studies(record: Record, storage: Storage) -> dict[str, optuna.Study]:
 
 
 def _overview(record: Record, storage: Storage) -> dict[str, Any]:
-    studies = _studies(record, storage)
+    studies = searches_of(record, storage)
     return {
         "study": record.name,
         "run_id": record.run_id,
@@ -54,7 +58,7 @@ def _overview(record: Record, storage: Storage) -> dict[str, Any]:
 
 
 def study_results(record: Record, storage: Storage) -> dict[str, Any]:
-    studies = _studies(record, storage)
+    studies = searches_of(record, storage)
     trials = [
         {"number": trial.number, "domain": part, "state": trial.state.name}
         | _outcome(trial)
@@ -62,21 +66,32 @@ def study_results(record: Record, storage: Storage) -> dict[str, Any]:
         for part, study in studies.items()
         for trial in study.trials
     ]
-    best = {}
+    best, found = {}, []
     for part, study in studies.items():
         for winner in ranked(study)[:1]:
-            count, corrected = study.user_attrs.get(CORRECTED, (0, None))
-            current = corrected if count == len(study.trials) else None
-            best[part] = {"number": winner.number, "corrected": current} | _outcome(winner)
+            found.append(estimates(study, winner, record))
+            best[part] = {"number": winner.number} | _outcome(winner) | described(found[-1])
+    model = Run(record.model["run_id"]) if record.model else None
+    experiment = Run(record.run_id).fetch().info.experiment_id if record.run_id else ""
     return {
         "study": record.name,
         "run_id": record.run_id,
+        "link": link(f"experiments/{experiment}/runs"),
         "objective": {"metric": record.metric, "direction": record.direction},
         "trials": trials,
         "best": best,
+        "overall": overall(found, [winner["value"] for winner in best.values()]),
         "model": record.model,
-        "scores": Run(record.model["run_id"]).fetch().data.metrics if record.model else {},
+        "scores": model.fetch().data.metrics if model else {},
+        "comparisons": {split: _against_base(model, split) for split in ("dev", "test")},
+        "promotion": record.promotion,
     }
+
+
+def _against_base(model: Run | None, split: str) -> list[dict[str, Any]]:
+    if not model:
+        return []
+    return compare_scores(kept_scores(model, f"base/{split}"), kept_scores(model, split))
 
 
 def _outcome(trial: FrozenTrial) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 import fsqa
-from fsqa.data.files import parse_yaml, read_settings
+from fsqa.data.settings import parse_yaml, read_settings
 from fsqa.errors import InputError, suggest
+from fsqa.params import Gate
 from fsqa.params.types import EnvManager, Name, Strict, Text, plain_name
 
 _PACKAGE = Path(fsqa.__file__).parent
@@ -80,6 +81,8 @@ class Spec(Strict):
     keep: int = Field(3, ge=1)
     compose: bool = False
     register_as: Name | None = Field(None, alias="register")
+    promote: bool = False
+    gate: Gate = "auto"
 
 
 def shipped_studies() -> dict[str, Path]:

@@ -14,10 +14,10 @@ import optuna
 from fsqa import folders
 from fsqa.errors import InputError
 from fsqa.jobs.workbench import Workbench
-from fsqa.sweep.finish import finish
+from fsqa.sweep.finish import finish, promote, summarise
 from fsqa.sweep.plan import Plan, plan_study
 from fsqa.sweep.pools import Job, Pool, dask_pool, local_pool, visible_gpus
-from fsqa.sweep.record import Record, read_records
+from fsqa.sweep.record import Record, read_records, store_dev_examples
 from fsqa.sweep.results import study_results
 from fsqa.sweep.search import Search, open_searches
 from fsqa.sweep.storage import Storage, storage_url
@@ -86,12 +86,13 @@ def _conclude(
     searches: list[Search], storage: Storage, parent: Run, bench: Workbench
 ) -> dict[str, Any]:
     record = read_records(storage)[searches[0].plan.spec.name]
-    record.model = finish(searches, record, bench)
-    record.save(storage)
-    results = study_results(record, storage)
-    parent.log_json("results.json", results)
-    logged = parent.fetch().data.metrics
-    parent.log_metrics({k: v for k, v in results["scores"].items() if logged.get(k) != v})
+    if (model := finish(searches, record, bench)) != record.model:
+        record.model, record.promotion = model, None
+        record.save(storage)
+    if model and not record.promotion and searches[0].plan.spec.promote:
+        record.promotion = promote(model, searches[0].plan)
+        record.save(storage)
+    summarise(results := study_results(record, storage), parent)
     return results
 
 
@@ -154,6 +155,8 @@ def _open(plan: Plan, storage: Storage) -> tuple[Record, list[Search], Run]:
     record.run_id = parent.id
     record.save(storage)
     parent.log_json("study.json", spec.model_dump(by_alias=True, mode="json", exclude_unset=True))
+    for part in (part for part in plan.parts if part.dev):
+        store_dev_examples(record, part.name, part.dev)
     parent.delete_tag(CAUSE)
     done, total = sum(search.finished() for search in searches), plan.budget * len(searches)
     if done < total:

@@ -30,6 +30,8 @@ class Part:
     sizes: dict[str, int] = field(default_factory=dict)
     # A trial's cost relative to other parts', for the time left.
     cost: float = 1
+    # The examples that each epoch is scored on.
+    dev: list[Any] = field(default_factory=list)
     test_digests: list[str] = field(default_factory=list)
 
 

@@ -7,13 +7,14 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter
 
 from fsqa.data.files import list_files
-from fsqa.data.splits import load_labelled
+from fsqa.data.splits import labelled
 from fsqa.data.texts import read_tasks
 from fsqa.engine.loop import TRAIN_METRICS
 from fsqa.engine.task import EpochReport
 from fsqa.errors import InputError, located, require_known
 from fsqa.jobs.compose_moe import require_routable
 from fsqa.jobs.context import Context
+from fsqa.jobs.train_expert import expert_splits
 from fsqa.jobs.trainers import TRAINERS
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ExpertParams, Hardware, QaData, Windowing
@@ -53,7 +54,8 @@ class TrainerTarget(Target):
         first, names = probes[0] if probes else {}, [ALL]
         if self.spec.for_each:
             params = self._params(None, first)
-            names = load_labelled(params.train, params.domain).domains
+            reading = bench.read(params.train, params.file_options())
+            names = labelled(params.train, reading, params.domain).domains
         for probe in probes:
             self.trainer.survey(self._params(names[0], first | probe), bench)
         return [self._part(name, self._params(name, first), varied, bench) for name in names]
@@ -67,7 +69,9 @@ class TrainerTarget(Target):
             sources = [s for t in read_tasks(tasks).values() for s in (t.train, t.dev, t.test)]
             sources += [] if tasks.startswith("{") else [tasks]
         paths = [path for source in sources if source for path in split_paths(source)]
-        return found | {path: list_files(str(path)) for path in paths}
+        # Each worker fetches a URL for itself.
+        local = (path for path in paths if isinstance(path, Path))
+        return found | {path: [*map(Path, list_files(str(path)))] for path in local}
 
     def run(self, part: str, config: Config, repeat: int, context: Context, watch: Watch) -> Run:
         params = self._params(part, config)
@@ -87,7 +91,7 @@ class TrainerTarget(Target):
         survey = self.trainer.survey(params, bench)
         require_known("objective.metric", self.metric, [*TRAIN_METRICS, *survey.metrics])
         if self.spec.compose:
-            splits = bench.splits(params)
+            splits = expert_splits(params, bench)
             require_routable(splits.train.domains, splits.dev)
         ignored = varied | _DATA | Hardware.model_fields.keys()
         identity = {f"params.{k}": v for k, v in params.model_dump().items() if k not in ignored}
@@ -97,8 +101,13 @@ class TrainerTarget(Target):
             if model == "model" or Path(getattr(params, model)).is_absolute():
                 identity[f"params.{model}"] = bench.checkpoint(getattr(params, model)).revision
         sizes = {use: len(split.examples) for use, split in survey.data.items()}
+        if self.spec.promote and not survey.only_test():
+            raise InputError("promote: the gate needs held-out data; give test, or a holdout")
+        dev = [
+            e for use, split in survey.data.items() if use.startswith("dev") for e in split.examples
+        ]
         tests = [split.digest for split in survey.only_test().values()]
-        return Part(name, identity | survey.settings, sizes, survey.cost, tests)
+        return Part(name, identity | survey.settings, sizes, survey.cost, dev, tests)
 
     def _require_comparable(self, varied: set[str]) -> None:
         spec = self.spec
@@ -109,5 +118,7 @@ class TrainerTarget(Target):
             raise InputError(f"search.{name}: trials on different data cannot be compared")
         for name in varied & {"model", *Windowing.model_fields} if spec.compose else ():
             raise InputError(f"search.{name}: the experts of a mixture must share it; pin it")
+        if spec.promote and not spec.register_as:
+            raise InputError("promote: give `register` too, the name of the model to promote")
         if spec.register_as and spec.for_each and not spec.compose:
             raise InputError("register: with for_each there is one model only if compose is true")

@@ -83,6 +83,8 @@ class TrialRunner:
         """The objective at its best epoch. A run that had already finished is not run again."""
 
         def started(run: Run) -> None:
+            earlier = self.trial.user_attrs.get("runs", [])
+            self.trial.set_user_attr("runs", [*earlier[:repeat], run.id, *earlier[repeat + 1 :]])
             if not repeat:
                 self.trial.set_user_attr("run_id", run.id)
 

@@ -11,6 +11,7 @@ from mlflow import entities
 from fsqa import folders
 from fsqa.tracking import models, store
 from fsqa.tracking.catalog import list_projects
+from fsqa.tracking.registry import run_of, versions_of
 from fsqa.tracking.runs import CONFIG, Run, all_runs
 from fsqa.tracking.slots import CHECKPOINTS, drop_checkpoint
 
@@ -33,7 +34,7 @@ def _weights(runs: list[entities.Run]) -> Iterator[Garbage]:
     reasons = {run.info.run_id: _why_unwanted(run) for run in runs}
     bases = {run.info.run_id: run.data.tags.get("fsqa.base.source") for run in runs}
     needed = {run_id for run_id, why in reasons.items() if not why}
-    needed |= models.registered_runs() if runs else set()
+    needed |= {str(run_of(version)) for version in versions_of()} if runs else set()
     # An expert is only its trained tensors, so it needs the run that it started from, and so on.
     while more := {base for run_id in needed if (base := bases.get(run_id))} - needed:
         needed |= more

@@ -9,6 +9,7 @@ from typing import Any
 from fsqa.errors import InputError
 from fsqa.tracking import store
 from fsqa.tracking.project import Project, own_project
+from fsqa.tracking.results import compare_scores, kept_scores
 from fsqa.tracking.runs import CAUSE, CONFIG, ENTRY_POINT, STUDY, Run, all_runs
 
 _HEADLINES = ("best/dev/f1", "best/dev/score", "dev/f1")
@@ -71,7 +72,11 @@ def _command(run: Run) -> str:
 
 
 def compare_runs(run_ids: Sequence[str]) -> dict[str, Any]:
-    """The parameters that differ, and every metric, each as a list in the runs' order."""
+    """The parameters that differ, and every metric, each as a list in the runs' order.
+
+    `paired` sets each later run's kept weights against the first's, on the examples that both
+    were scored on.
+    """
     if len(run_ids) < 2:
         raise InputError("give at least two runs to compare")
     runs = [Run(run_id).summary() for run_id in run_ids]
@@ -81,4 +86,15 @@ def compare_runs(run_ids: Sequence[str]) -> dict[str, Any]:
         return {name: [run[kind].get(name) for run in runs] for name in names}
 
     params = {k: v for k, v in side_by_side("params").items() if v.count(v[0]) < len(v)}
-    return {"runs": list(run_ids), "params": params, "metrics": side_by_side("metrics")}
+    first, *others = map(Run, run_ids)
+    return {
+        "runs": list(run_ids),
+        "params": params,
+        "metrics": side_by_side("metrics"),
+        "paired": [
+            {"run_id": other.id, "split": split, "table": table}
+            for other in others
+            for split in ("dev", "test")
+            if (table := compare_scores(kept_scores(first, split), kept_scores(other, split)))
+        ],
+    }

@@ -1,6 +1,5 @@
-"""Weights on a run, logged MLflow models, and the registry."""
+"""Weights on a run, and logged MLflow models."""
 
-import re
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -8,13 +7,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow.pyfunc
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
-from mlflow.utils import get_results_from_paginated_fn
 
 from fsqa.engine.manifest import SAVED_INSIDE
 from fsqa.errors import InputError
@@ -23,11 +19,11 @@ from fsqa.qa.mixture import Mixture
 from fsqa.qa.saved import save_mixture
 from fsqa.tracking import saved, store
 from fsqa.tracking.provenance import PACKAGE
+from fsqa.tracking.registry import add_version, find_version
 from fsqa.tracking.runs import Run
 
 # The artifact folder of a trainer's kept weights.
 WEIGHTS = "weights"
-CHALLENGER = "challenger"
 # The id of the run's logged model, set once all of its files are stored.
 _MODEL = "fsqa.model_id"
 # On a run whose weights another run builds on.
@@ -37,7 +33,7 @@ DROPPED = "fsqa.dropped"
 
 _REQUIREMENTS = (
     "huggingface-hub mlflow numpy pandas platformdirs psutil pydantic safetensors tokenizers "
-    "pyyaml scikit-learn torch transformers"
+    "pyyaml scikit-learn scipy torch transformers"
 )
 
 
@@ -92,30 +88,15 @@ def has_model(run: Run) -> bool:
     return _MODEL in run.tags
 
 
-@store.as_default()
 def register(run: Run, name: str) -> int:
-    """Makes the run's logged model a version of `name`, once, and calls it the challenger."""
-    client = store.client()
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code == "INVALID_PARAMETER_VALUE":
-            raise InputError(f"name: {error.message}") from None
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    versions = [v for v in client.search_model_versions(f"run_id = '{run.id}'") if v.name == name]
-    model = run.tags[_MODEL]
-    found = versions or [
-        client.create_model_version(name, f"models:/{model}", run.id, model_id=model)
-    ]
-    client.set_registered_model_alias(name, CHALLENGER, found[0].version)
-    return int(found[0].version)
+    """Makes the run's logged model the challenger of `name`, and gives its version."""
+    return add_version(run, run.tags[_MODEL], name)
 
 
 def find_saved(name: str) -> tuple[str, Path]:
     """The lasting name and the folder of a run id or of a `models:/` address."""
     if name.startswith("models:/"):
-        found = _find_version(name)
+        found = find_version(name)
         model = str(found.source).removeprefix("models:/")
         return f"models:/{found.name}/{found.version}", _model_folder(model)
     run = Run(name)
@@ -134,20 +115,6 @@ def _model_folder(model_id: str) -> Path:
     return store.local_folder(f"{location}/{SAVED_INSIDE}")
 
 
-def _find_version(uri: str) -> ModelVersion:
-    client = store.client()
-    parts = re.fullmatch(r"models:/([^/@]+)(?:@([\w-]+)|/(\d+))", uri)
-    if not parts:
-        raise InputError(f"model {uri!r}: expected models:/NAME@ALIAS or models:/NAME/VERSION")
-    name, alias, number = parts.groups()
-    try:
-        if alias:
-            return client.get_model_version_by_alias(name, alias)
-        return client.get_model_version(name, number)
-    except MlflowException as error:
-        raise InputError(f"model {uri!r}: {error.message}") from None
-
-
 def protect_weights(run: Run) -> None:
     run.set_tags({_IN_USE: "true"})
 
@@ -157,20 +124,6 @@ def discard_weights(run: Run) -> None:
     run.set_tags({DROPPED: "true"})
     if _IN_USE not in run.tags:
         run.delete_files(WEIGHTS)
-
-
-def registered_runs() -> set[str]:
-    client = store.client()
-    versions = get_results_from_paginated_fn(
-        lambda count, token: client.search_model_versions(None, count, page_token=token), 1000
-    )
-    # A version made in MLflow's UI names only its logged model.
-    logged = (
-        v.source.removeprefix("models:/") for v in versions if v.source.startswith("models:/m-")
-    )
-    return {str(v.run_id) for v in versions} | {
-        str(client.get_logged_model(m).source_run_id) for m in logged
-    }
 
 
 def model_size(run: Run) -> int:

@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, Field
 
 from fsqa import folders
-from fsqa.data.files import read_settings
+from fsqa.data.settings import read_settings
 from fsqa.errors import InputError, located, require_known
 from fsqa.params import ENTRY_POINTS, EntryPoint
 from fsqa.tracking.provenance import PACKAGE

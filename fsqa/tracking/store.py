@@ -172,6 +172,7 @@ def as_default() -> Iterator[None]:
     try:
         yield
     finally:
-        mlflow.set_tracking_uri(before)  # This sets or unsets the variable too.
+        # This sets or unsets the variable too.
+        mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
         if variable:
             os.environ["MLFLOW_TRACKING_URI"] = variable

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from fsqa.data.examples import Example
+from fsqa.data.splits import COPY_SUFFIX
 from fsqa.qa.augment.guards import answer_places, content_words
 from fsqa.qa.augment.masked_lm import Candidate
 
@@ -57,7 +58,7 @@ def _allowed(
 def _edit(example: Example, part: Part, new: Candidate, number: int) -> Copy:
     text: str = getattr(example, part)
     before, old, after = text[: new.start], text[new.start : new.end], text[new.end :]
-    edited = replace(example, id=f"{example.id}-aug{number}")
+    edited = replace(example, id=f"{example.id}{COPY_SUFFIX}{number}")
     if part == "question":
         edited = replace(edited, question=before + new.word + after)
     else:

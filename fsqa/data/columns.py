@@ -1,0 +1,75 @@
+"""Which column holds what, and a cell's text."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date, time, timedelta
+from functools import lru_cache
+from typing import Any
+
+from fsqa.data import limits
+from fsqa.errors import InputError
+
+# Where it is in its file, and its values by their names.
+Record = tuple[str, Mapping[str, Any]]
+
+# Half of an emoji that was cut in two. No tokenizer or file takes one.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@lru_cache(4096)
+def key(name: str) -> str:
+    """Names match whatever their case or spacing."""
+    return re.sub(r"[\s_.\ufeff-]+", "", name).casefold()
+
+
+def count_known(header: Iterable[Any], wanted: Collection[str]) -> int:
+    return len({key(cell) for cell in header if isinstance(cell, str)} & set(map(key, wanted)))
+
+
+def find_columns(names: Sequence[str], choices: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """For each field, the one of `names` that matches the earliest of its choices, if any does."""
+    found: dict[str, str] = {}
+    for field, accepted in choices.items():
+        for choice in accepted:
+            matching = [name for name in names if key(name) == key(choice)]
+            if len(matching) > 1:
+                raise ValueError(f"more than one column is called {choice!r}")
+            if matching and matching[0] not in found.values():
+                found[field] = matching[0]
+                break
+    return found
+
+
+def header_names(cells: Iterable[Any]) -> list[str]:
+    """Distinct names. A repeat gains a space, so it still matches, and is refused if it is used."""
+    names: dict[str, None] = {}
+    for at, cell in enumerate(cells):
+        name = "" if cell is None else str(cell).strip()
+        names[name + " " * at * (name in names)] = None
+    return list(names)
+
+
+def text_of(value: Any, field: str) -> str:
+    """Raises `ValueError` for a value that is not text and never was."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, date | time | timedelta):
+        raise ValueError(
+            f"{field} was turned into the date or time {value}; "
+            "format the column as text and enter it again"
+        )
+    if isinstance(value, list | dict | bytes):
+        raise ValueError(f"{field} must be text, not {value!r:.60}")
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if len(text) > limits.TEXT_CHARACTERS:
+        raise ValueError(f"{field} is over the limit of {limits.TEXT_CHARACTERS:,} characters")
+    return text
+
+
+def mended(text: str) -> str:
+    """The same length, so offsets hold."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def at(file: object, place: str, cause: object) -> InputError:
+    return InputError(": ".join(str(part) for part in (file, place, cause) if part))

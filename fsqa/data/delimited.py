@@ -1,0 +1,104 @@
+"""CSV and TSV. Every cell stays the text that it was."""
+
+import csv
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+from fsqa.data import limits
+from fsqa.data.columns import Record, at, count_known, header_names
+from fsqa.data.files import File
+from fsqa.errors import InputError
+
+_DELIMITERS = "\t,;|"
+# How far down a header may be, under a title.
+HEADER_LINES = 20
+_LINE_CHARACTERS = 16 * limits.TEXT_CHARACTERS
+
+csv.field_size_limit(_LINE_CHARACTERS)
+
+
+class DecimalCommaRow(dict[str, str]):
+    """Spreadsheets that part cells with semicolons write decimals with commas."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    header_line: int
+    delimiter: str
+    header: list[str]
+    quoted: bool = True
+
+
+def delimited_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
+    layout = _find_header(file, wanted)
+    names = header_names(layout.header)
+    if not count_known(names, wanted):
+        # Its rows would be refused for their shape, when the cause is the names.
+        yield from [("", dict.fromkeys(names, ""))] if any(names) else []
+        return
+    if layout.delimiter == "\t":
+        layout = _settle_quoting(file, layout)
+    kind = DecimalCommaRow if layout.delimiter == ";" else dict
+    for line, cells in _rows(file, layout):
+        yield f"line {line}", kind(zip(names, cells, strict=False))
+
+
+def _lines(file: File) -> Iterator[str]:
+    with file.text() as stream:
+        for number, line in enumerate(iter(partial(stream.readline, _LINE_CHARACTERS), ""), 1):
+            if len(line) == _LINE_CHARACTERS:
+                raise at(file, f"line {number}", f"is over {_LINE_CHARACTERS:,} characters long")
+            yield line
+
+
+def _find_header(file: File, wanted: Collection[str]) -> _Layout:
+    """The first line, and the delimiter, that give the most of the wanted names."""
+    layouts = [
+        _Layout(number, delimiter, next(csv.reader([line], delimiter=delimiter), []))
+        for number, line in enumerate(list(islice(_lines(file), HEADER_LINES)) or [""], 1)
+        for delimiter in _DELIMITERS
+    ]
+
+    def merit(layout: _Layout) -> tuple[int, bool, int]:
+        cells = [cell.strip('" ') for cell in layout.header]
+        return count_known(cells, wanted), sum(map(bool, cells)) > 1, -layout.header_line
+
+    best = max(layouts, key=merit)
+    return replace(best, header=[cell.strip('" ') for cell in best.header])
+
+
+def _settle_quoting(file: File, layout: _Layout) -> _Layout:
+    """Some TSV files quote as CSV does, and in others a quote is only a character.
+
+    Reading the second kind as the first joins rows, so the reading with more rows is right.
+    """
+    counts, errors = [], []
+    for candidate in (layout, replace(layout, quoted=False)):
+        try:
+            counts.append((sum(1 for _ in _rows(file, candidate)), candidate))
+        except InputError as error:
+            errors.append(error)
+    if not counts:
+        raise errors[-1]
+    return max(counts, key=lambda counted: counted[0])[1]
+
+
+def _rows(file: File, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
+    """Each row with its first line's number. Empty rows and repeats of the header are layout."""
+    body = islice(_lines(file), layout.header_line, None)
+    quoting = csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE
+    reader = csv.reader(body, delimiter=layout.delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    header, line = layout.header, layout.header_line + 1
+    width = max(number for number, name in enumerate(header, 1) if name)
+    try:
+        for cells in reader:
+            if "".join(cells).strip() and [cell.strip("\ufeff ") for cell in cells] != header:
+                if len(cells) < width or "".join(cells[len(header) :]).strip():
+                    cause = f"has {len(cells)} cells, and the header has {width}"
+                    raise at(file, f"line {line}", cause)
+                yield line, cells
+            line = layout.header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise at(file, f"line {line}", f"a quote is out of place ({error})") from None

@@ -1,0 +1,172 @@
+"""Questions from records, whether nested as in SQuAD and MRQA or flat as in a table."""
+
+import logging
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from fsqa.data.columns import Record, at, find_columns, mended, text_of
+from fsqa.data.examples import Example
+from fsqa.data.files import File, Source, bare_name, list_files, opened
+from fsqa.data.labels import Label, read_label
+from fsqa.data.records import nested, read_records
+from fsqa.errors import InputError, suggest
+from fsqa.params import FileOptions
+
+log = logging.getLogger(__name__)
+
+# The names that each field goes by. `text` is a passage, unless there is one: Haystack's answer.
+COLUMNS = {
+    "question": ("question", "query", "question_text", "questions"),
+    "context": ("context", "passage", "paragraph", "document", "text"),
+    "answer": ("answers", "answer", "answer_text", "answers_text", "text"),
+    "answer_start": ("answer_start", "answers_answer_start", "start"),
+    "id": ("qid", "id", "question_id"),
+    "domain": ("domain",),
+    "is_impossible": ("is_impossible",),
+    "detected_answers": ("detected_answers",),
+}
+_CHILDREN = ("data", "paragraphs", "qas")
+
+_MOVED = "questions had an answer moved to its nearest occurrence"
+_MENDED = "questions had broken characters replaced"
+_BLANK = "rows have no question, and are skipped"
+_NO_PASSAGE = "questions have an empty passage"
+_NO_DOMAIN = "questions have a blank domain, and take the file's name"
+
+
+@dataclass
+class Reading:
+    examples: list[Example] = field(default_factory=list)
+    # What was repaired, skipped or odd, as words that follow a count.
+    notes: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def repaired(self) -> int:
+        return self.notes[_MOVED] + self.notes[_MENDED]
+
+    @property
+    def skipped(self) -> int:
+        return self.notes[_BLANK]
+
+
+def read_questions(paths: str, options: FileOptions | None = None) -> Reading:
+    whole = Reading()
+    for source in list_files(paths):
+        reading = read_file(source, options or FileOptions())
+        _warn(source, reading.notes)
+        whole.examples += reading.examples
+        whole.notes += reading.notes
+    spellings: dict[str, str] = {}
+    for domain in dict.fromkeys(example.domain for example in whole.examples):
+        if (first := spellings.setdefault(domain.casefold(), domain)) != domain:
+            raise InputError(f"{paths}: the domains {first!r} and {domain!r} differ only in case")
+    return whole
+
+
+def read_file(source: Source, options: FileOptions) -> Reading:
+    notes: Counter[str] = Counter()
+    found = list(_file_questions(source, options, notes, labelled=True))
+    has_labels = any(label.answers for _, label in found)
+    examples = [replace(e, answers=("",)) if a.empty and has_labels else e for e, a in found]
+    return Reading(examples, notes)
+
+
+def stream_questions(paths: str, options: FileOptions) -> Iterator[Example]:
+    """Without their labels, and without holding them."""
+    for source in list_files(paths):
+        notes: Counter[str] = Counter()
+        yield from (e for e, _ in _file_questions(source, options, notes, labelled=False))
+        _warn(source, notes)
+
+
+def _warn(source: Source, notes: Counter[str]) -> None:
+    for note, count in notes.items():
+        log.warning("%s: %d %s", source, count, note)
+
+
+def _file_questions(
+    source: Source, options: FileOptions, notes: Counter[str], *, labelled: bool
+) -> Iterator[tuple[Example, Label]]:
+    name, count = bare_name(source), 0
+    with opened(source, options.encoding) as file:
+        for place, fields in _Walk(file, options.named_columns()).leaves():
+            try:
+                example = to_example(fields, f"{name}-{count}", name)
+                label = read_label(fields, example.context) if labelled else Label()
+            except ValueError as error:
+                raise at(file, place, error) from None
+            if not example.question:
+                notes[_BLANK] += 1
+                continue
+            faults = {
+                _MOVED: label.moved,
+                _MENDED: any(
+                    mended(text) != text
+                    for text in (fields["question"], fields["context"])
+                    if isinstance(text, str)
+                ),
+                _NO_PASSAGE: not example.context.strip(),
+                _NO_DOMAIN: "domain" in fields and not str(fields["domain"] or "").strip(),
+            }
+            notes.update(note for note, holds in faults.items() if holds)
+            count += 1
+            yield replace(example, answers=label.answers, spans=label.spans), label
+    if not count:
+        raise InputError(f"{source}: holds no questions")
+
+
+def to_example(fields: Mapping[str, Any], default_id: str, default_domain: str = "") -> Example:
+    """Raises `ValueError`. The passage keeps every character, since offsets count them."""
+    question, context, name, domain = (
+        mended(text_of(fields.get(part), part)) for part in ("question", "context", "id", "domain")
+    )
+    domain = unicodedata.normalize("NFC", domain.strip()) or default_domain
+    return Example(question.strip(), context, name.strip() or default_id, domain)
+
+
+class _Walk:
+    """Goes down to each question, which inherits the passage and the domain from above."""
+
+    def __init__(self, file: File, named: Mapping[str, str]) -> None:
+        self._file, self._named = file, named
+        # The named ones come first, so that no usual name takes their columns.
+        self._choices: dict[str, tuple[str, ...]] = {f: (name, f) for f, name in named.items()}
+        self._choices |= {field: names for field, names in COLUMNS.items() if field not in named}
+        self._columns = cache(lambda names: find_columns(names, self._choices))
+
+    def leaves(self) -> Iterator[Record]:
+        wanted = {name for names in self._choices.values() for name in names}
+        return self._under(read_records(self._file, wanted), {})
+
+    def _under(self, records: Iterable[Record], above: dict[str, Any]) -> Iterator[Record]:
+        for place, record in records:
+            try:
+                columns = self._columns(tuple(record))
+            except ValueError as error:
+                raise at(self._file, place, error) from None
+            fields = {field: record[name] for field, name in columns.items()}
+            child = next((name for name in _CHILDREN if name in record), None)
+            if child and "question" not in fields:
+                shared = {name: fields[name] for name in ("context", "domain") if name in fields}
+                inner = nested(self._file, place, child, record[child])
+                yield from self._under(inner, above | shared)
+            elif record.keys() != {"header"}:  # MRQA's first line.
+                self._require_columns(place, record, fields := above | fields, flat=not above)
+                yield place, fields
+
+    def _require_columns(
+        self, place: str, record: Mapping[str, Any], fields: Mapping[str, Any], *, flat: bool
+    ) -> None:
+        for needed in ["question", "context", *(self._named if flat else ())]:
+            if needed not in fields:
+                name = self._named.get(needed, needed)
+                raise at(
+                    self._file,
+                    place,
+                    f"has no {name!r}; {suggest(name, filter(str.strip, record))} "
+                    f"(the `columns` option names one, as in {needed}=NAME)",
+                )

@@ -1,0 +1,133 @@
+"""The records of a file in any format, one at a time."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any, TextIO
+
+from fsqa.data import limits
+from fsqa.data.columns import Record, at
+from fsqa.data.delimited import delimited_records
+from fsqa.data.files import File, require_size
+from fsqa.data.sheets import sheet_records
+from fsqa.errors import InputError
+
+# Not a table whose title starts with a bracket, such as "[draft] questions".
+_JSON_START = re.compile(r'\s*(\{|\[\s*[\[\]{"])')
+_VISIBLE = re.compile(r"\S")
+
+
+def read_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
+    """A table's header is the row that has the most of the `wanted` names."""
+    if file.starts_with(b"PAR1"):
+        return _parquet_records(file)
+    if file.starts_with(b"PK\x03\x04"):
+        return sheet_records(file, wanted)
+    if file.starts_with(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{file}: an old or locked Excel file; save it as xlsx with no password")
+    with file.text() as stream:
+        if "\0" in (start := stream.read(4096))[:4]:
+            raise UnicodeError
+    if _JSON_START.match(start):
+        return (record for item in _json_values(file) for record in _objects(file, *item))
+    return delimited_records(file, wanted)
+
+
+def _objects(file: File, place: str, value: Any) -> Iterator[Record]:
+    """An object, or those in a list."""
+    listed = isinstance(value, list)
+    for number, item in enumerate(value if listed else [value]):
+        inner = f"{place}[{number}]" if listed else place
+        if not isinstance(item, dict):
+            raise at(file, inner, f"expected a JSON object, not {item!r:.60}")
+        yield inner, item
+
+
+def nested(file: File, place: str, name: str, value: Any) -> Iterator[Record]:
+    """The objects in a record's field. A lone one stands for a list of one."""
+    if place.count("[") + place.count(".") > 2 * limits.NESTING:
+        raise InputError(f"{file}: is nested more than {limits.NESTING} deep")
+    return _objects(file, f"{place}.{name}".lstrip("."), [] if value is None else value)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the key {name!r} is given twice in one object")
+    return fields
+
+
+# Decimals stay as they were written, since 1.10 may be an answer. pandas writes NaN for a blank.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_unique_keys, parse_float=str, parse_constant=lambda _: None, strict=False
+)
+
+
+def _json_values(file: File) -> Iterator[tuple[str, Any]]:
+    with file.text() as stream:
+        for number, text, alone in _json_texts(file, stream):
+            place = "" if alone else f"line {number}"
+            try:
+                values = list(_decoded(text))
+            except json.JSONDecodeError as error:
+                place = f"line {number + error.lineno - 1}, column {error.colno}"
+                raise at(file, place, f"not valid JSON: {error.msg}") from None
+            except RecursionError:
+                raise at(file, place, f"is nested more than {limits.NESTING} deep") from None
+            except ValueError as error:
+                raise at(file, place, error) from None
+            yield from ((place, value) for value in values)
+
+
+def _json_texts(file: File, stream: TextIO) -> Iterator[tuple[int, str, bool]]:
+    """JSON Lines a line at a time, and other JSON whole: (first line's number, text, is it all)."""
+    limit = limits.DOCUMENT_CHARACTERS
+    pieces = enumerate(iter(partial(stream.readline, limit + 1), ""), 1)
+    lines = ((number, line) for number, line in pieces if not line.isspace())
+    opening = list(islice(lines, 2))
+    if len(opening) == 2 and _is_value(opening[0][1]):
+        for number, line in chain(opening, lines):
+            require_size(file, "has a line of", len(line), limit)
+            yield number, line, False
+    else:
+        require_size(file, "is one JSON document of", file.path.stat().st_size, limit)
+        opening.clear()
+        stream.seek(0)
+        yield 1, stream.read(), True
+
+
+def _is_value(line: str) -> bool:
+    try:
+        json.loads(line, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _decoded(text: str) -> Iterator[Any]:
+    end, text = 0, text.removeprefix("\ufeff").rstrip()
+    while found := _VISIBLE.search(text, end):
+        value, end = _DECODER.raw_decode(text, found.start())
+        yield value
+
+
+def _parquet_records(file: File) -> Iterator[Record]:
+    import pyarrow
+    from pyarrow import parquet
+
+    limit, number = limits.unpacked_bytes(file.path.stat().st_size), 0
+    try:
+        with parquet.ParquetFile(file.path) as table:
+            groups = map(table.metadata.row_group, range(table.num_row_groups))
+            require_size(file, "unpacks to", sum(g.total_byte_size for g in groups), limit)
+            size = 0
+            # Small batches, because one stored passage may stand in every row.
+            for batch in table.iter_batches(64):
+                require_size(file, "unpacks to", size := size + batch.nbytes, 4 * limit)
+                for row in batch.to_pylist():
+                    yield f"row {(number := number + 1)}", row
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{file}: not a readable Parquet file: {error}") from None

@@ -1,0 +1,71 @@
+"""A registered version's model card, in Markdown, from what its run and its decisions hold."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fsqa.stats.wording import comparison_table, evidence_in_words
+from fsqa.tracking.registry import decisions_on, describe_version, find_version, run_of
+from fsqa.tracking.runs import ENTRY_POINT, STUDY, Run
+
+_DATA = "fsqa.data."
+_COUNTS = ("examples", "repaired", "skipped", "left_out", "digest")
+
+
+def write_card(name: str, number: int) -> None:
+    version = find_version(f"models:/{name}/{number}")
+    parts = [f"# {_text(name)}, version {number}"]
+    decisions = decisions_on(version)
+    for decision in reversed(decisions):
+        parts += _decision(decision)
+    if not decisions:
+        parts.append("It has not been through the promotion gate.")
+    if run_id := run_of(version):
+        parts += _origin(Run(run_id))
+    parts += ["## Use", f"    fsqa model serve models:/{name}/{number}"]
+    describe_version(version, "\n\n".join(parts) + "\n")
+
+
+def _decision(decision: dict[str, Any]) -> list[str]:
+    parts = [f"## {decision['outcome'].capitalize()} on {decision['time'][:10]}"]
+    if decision.get("reason"):
+        parts.append(f"The reason given: {_text(decision['reason'])}")
+    parts += [f"- {_text(objection)}" for objection in decision.get("objections", ())]
+    if decision.get("table"):
+        parts.append(_table(*comparison_table(decision["table"], decision["against"], "this")))
+        parts.append(_text(evidence_in_words(decision["data"])))
+    return parts
+
+
+def _origin(run: Run) -> list[str]:
+    tags, summary = run.tags, run.summary()
+    facts = {
+        "made by": tags.get(ENTRY_POINT),
+        "run": run.id,
+        "study": tags.get(STUDY),
+        "base model": tags.get("fsqa.base.source"),
+        "base revision": tags.get("fsqa.base.revision"),
+        "fsqa": tags.get("fsqa.version"),
+    }
+    data = {k.removeprefix(_DATA): json.loads(v) for k, v in tags.items() if k.startswith(_DATA)}
+    kept = "best/dev/" if "best/epoch" in summary["metrics"] else "dev/"
+    scores = {k: v for k, v in summary["metrics"].items() if k.startswith((kept, "test/"))}
+    return [
+        "## Origin",
+        "\n".join(f"- {name}: {_text(fact)}" for name, fact in facts.items() if fact),
+        _table(["data", *_COUNTS], ([use, *map(d.get, _COUNTS)] for use, d in data.items())),
+        "## Scores",
+        "The dev examples chose this model, so its dev scores flatter it.",
+        _table(["metric", "value"], ((k, f"{v:.4g}") for k, v in sorted(scores.items()))),
+    ]
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [[*map(_text, headers)], ["---"] * len(headers), *([*map(_text, r)] for r in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(value: Any) -> str:
+    """Users' text must not become markup."""
+    return re.sub(r"[<>&|\[\]*_`\\~#]", lambda m: f"&#{ord(m[0])};", " ".join(str(value).split()))

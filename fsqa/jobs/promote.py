@@ -1,0 +1,207 @@
+"""The promotion gate, which is the one decision that held-out data makes."""
+
+import logging
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from fsqa import folders
+from fsqa.data.examples import digest
+from fsqa.engine.devices import choose_runtime
+from fsqa.errors import InputError, describe
+from fsqa.jobs.model_card import write_card
+from fsqa.jobs.use import labelled_examples, load_model, split_options
+from fsqa.jobs.workbench import Workbench
+from fsqa.multitask.model import MultitaskModel
+from fsqa.qa.mixture import Mixture
+from fsqa.stats.comparison import Rows, compare
+from fsqa.tracking import registry
+from fsqa.tracking.load_check import load_failure
+from fsqa.tracking.models import has_model, log_model, register
+from fsqa.tracking.registry import CHALLENGER, CHAMPION, Version
+from fsqa.tracking.results import read_examples
+from fsqa.tracking.runs import Run
+from fsqa.tracking.saved import Model
+
+log = logging.getLogger(__name__)
+
+# With fewer, even a clean sweep is too likely by chance.
+FEWEST_PASSAGES = 5
+
+
+def register_model(run_id: str, name: str) -> dict[str, Any]:
+    """A new version of `name` under the alias `challenger`, standing alone with its base."""
+    if not has_model(run := Run(run_id)):
+        log_model(run, load_model(run_id, device="cpu"))
+    write_card(name, version := register(run, name))
+    return {"run_id": run_id, "name": name, "version": version}
+
+
+def promote_model(
+    name: str,
+    version: int | None = None,
+    data: str | Path | None = None,
+    *,
+    force: bool = False,
+    reason: str | None = None,
+    split: str | None = None,
+    **options: str | None,
+) -> dict[str, Any]:
+    """Makes a version, by default the challenger, the champion if it is really better.
+
+    A refusal is a result, with `promoted` false. `options` are those of `evaluate`.
+    """
+    if force != bool(reason and reason.strip()):
+        raise InputError("--force and --reason go together: a forced promotion has to say why")
+    with _lock(name):
+        aliases = registry.aliases_of(name)
+        uri = f"models:/{name}@{CHALLENGER}" if version is None else f"models:/{name}/{version}"
+        candidate, champion = registry.find_version(uri), aliases.get(CHAMPION)
+        number = int(candidate.version)
+        about = {"name": name, "version": number}
+        if number == champion:
+            return about | _decision("unchanged") | {"promoted": True}
+        source = str(data) if data else None
+        found, loads = _examine(candidate, champion, source, split, options, force=force)
+        outcome = "forced" if force and loads else "refused"
+        decision = _decision(outcome if found["objections"] else "promoted", reason) | found
+        registry.record_decision(candidate, decision)
+        if promoted := decision["outcome"] != "refused":
+            former = registry.former_champions(name)
+            registry.crown(name, number, [*former, champion] if champion else former)
+        write_card(name, number)
+    return about | decision | {"promoted": promoted}
+
+
+def rollback_model(name: str) -> dict[str, Any]:
+    """Gives the alias `champion` back to the version that had it before."""
+    with _lock(name):
+        champion = registry.aliases_of(name).get(CHAMPION)
+        if not champion or not (former := registry.former_champions(name)):
+            raise InputError(f"the model {name!r} has had no earlier champion")
+        registry.crown(name, former[-1], former[:-1])
+        for number, outcome in ((champion, "rolled back"), (former[-1], "restored")):
+            version = registry.find_version(f"models:/{name}/{number}")
+            registry.record_decision(version, _decision(outcome))
+            write_card(name, number)
+    return {"name": name, "version": former[-1], "previous": champion}
+
+
+def _lock(name: str) -> FileLock:
+    registry.aliases_of(name)  # An unknown name leaves nothing behind.
+    return FileLock(folders.state() / "locks" / digest(["promote", name]))
+
+
+def _decision(outcome: str, reason: str | None = None) -> dict[str, Any]:
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    return {"outcome": outcome, "time": time, "reason": reason, "objections": [], "table": []}
+
+
+def _examine(
+    version: Version,
+    champion: int | None,
+    data: str | None,
+    split: str | None,
+    options: dict[str, str | None],
+    *,
+    force: bool,
+) -> tuple[dict[str, Any], bool]:
+    """The evidence with any objections, and whether the candidate loads."""
+    hardware, files = split_options(options)
+    bench, runtime = Workbench(cache_share=0), choose_runtime(hardware)
+    name, uri = version.name, f"models:/{version.name}/{version.version}"
+    run_id = registry.run_of(version)
+    examples = read_examples(Run(run_id), "test") if run_id and not data else []
+    if not (data or examples or force):
+        raise InputError(f"{uri} was made with no test data, so give held-out examples with --data")
+    try:
+        candidate = bench.model(uri, runtime)
+    except Exception as error:
+        return {"objections": [f"It does not load: {describe(error)}"]}, False
+    if data:
+        examples = labelled_examples(candidate, data, split, files, prefer="test")
+    rival = bench.model(f"models:/{name}/{champion}", runtime) if champion else None
+    if rival and type(rival) is not type(candidate):
+        raise InputError(f"{uri} and the champion are not one kind of model; use another name")
+
+    log.info("loading %s in a new process", uri)
+    if failure := load_failure(uri, [_probe(candidate)]):
+        return {"objections": [f"It does not load in a new process: {failure}"]}, False
+    seen = candidate.seen.all | (rival.seen.all if rival else set())
+    if not (held_out := [example for example in examples if example.key not in seen]):
+        cause = (
+            "it or the champion was trained or chosen on them all" if examples else "it has none"
+        )
+        return {"objections": [f"There are no held-out examples: {cause}."]}, True
+
+    log.info("scoring %d held-out examples", len(held_out))
+    rows = candidate.evaluate(held_out).rows
+    table = compare(_rival_rows(candidate, rival, held_out, rows), rows)
+    fingerprint = digest(sorted({example.key for example in examples}))
+    earlier = (d for v in registry.versions_of(name) for d in registry.decisions_on(v))
+    base = "base" if isinstance(candidate, Mixture) else "usual label"
+    return {
+        "against": f"champion (version {champion})" if champion else base,
+        "table": table,
+        "objections": objections(table) + _dropped(candidate, rival, table),
+        "data": {
+            "source": data or "its run's test split",
+            "digest": fingerprint,
+            "examples": len(held_out),
+            "left_out": len(examples) - len(held_out),
+            "uses": 1 + sum(d.get("data", {}).get("digest") == fingerprint for d in earlier),
+        },
+    }, True
+
+
+def objections(table: Sequence[dict[str, Any]]) -> list[str]:
+    """Why a comparison does not show a better model."""
+    *parts, whole = table
+    found = [
+        f"It is clearly worse on {p['part']}." for p in parts if p["gain"]["verdict"] == "worse"
+    ]
+    if whole["passages"] < FEWEST_PASSAGES:
+        return [f"It takes {FEWEST_PASSAGES} passages or texts to show a gain.", *found]
+    if (verdict := whole["gain"]["verdict"]) != "better":
+        return [f"It is not clearly better overall ({verdict}).", *found]
+    return found
+
+
+def _dropped(candidate: Model, rival: Model | None, table: list[dict[str, Any]]) -> list[str]:
+    """What only the champion was trained for, and the data could not show the loss of."""
+
+    def skills(model: Model) -> set[str]:
+        return set(model.routes if isinstance(model, Mixture) else model.tasks)
+
+    lost = skills(rival) - skills(candidate) - {row["part"] for row in table[:-1]} if rival else ()
+    return [
+        f"The champion covers {name}, which neither it nor the data has." for name in sorted(lost)
+    ]
+
+
+def _rival_rows(candidate: Model, rival: Model | None, examples: list[Any], rows: Rows) -> Rows:
+    if isinstance(candidate, Mixture):
+        return (rival or candidate.base_alone()).evaluate(examples).rows
+    # A bare encoder has no heads, so a task with no champion is set against a constant guess.
+    known = [e for e in examples if isinstance(rival, MultitaskModel) and e.task in rival.tasks]
+    guesses = dict(zip(known, rival.predict(known), strict=True)) if rival and known else {}
+    return [
+        {
+            **row,
+            "prediction": guesses[e]["prediction"]
+            if e in guesses
+            else candidate.head_of(e.task).usual,
+        }
+        for e, row in zip(examples, rows, strict=True)
+    ]
+
+
+def _probe(model: Model) -> dict[str, str]:
+    if isinstance(model, Mixture):
+        domain = next(iter(model.routes), "")
+        return {"question": "What is it?", "context": "It is a test.", "domain": domain}
+    head = model.heads[0]
+    return {"task": head.task, "text": "A test."} | {"text_pair": "A test." * (head.texts - 1)}

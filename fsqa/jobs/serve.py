@@ -1,0 +1,89 @@
+"""A model over HTTP, on the loopback address."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import anyio
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from fsqa.errors import InputError, describe
+from fsqa.jobs.use import load_model
+from fsqa.loopback import HOST, bound_socket
+from fsqa.params import Gate
+from fsqa.tracking.saved import Model, predict_records
+
+log = logging.getLogger(__name__)
+
+BODY_BYTES = 32 * 2**20
+
+
+def serve_model(
+    model: str | Path, port: int = 8000, gate: Gate | None = None, **hardware: str | None
+) -> None:
+    """Runs until it is interrupted."""
+    with bound_socket(port) as socket:
+        app = application(load_model(model, gate, **hardware))
+        socket.listen()
+        log.info("serving %s at http://%s:%d/invocations", model, *socket.getsockname())
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([socket])
+
+
+def application(model: Model) -> Starlette:
+    # The model fills every core by itself, so requests take turns.
+    turn = anyio.CapacityLimiter(1)
+
+    async def invoke(request: Request) -> JSONResponse:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > BODY_BYTES:
+                return JSONResponse({"error": f"the body is over {BODY_BYTES:,} bytes"}, 413)
+        try:
+            records = _records(body)
+            rows = await anyio.to_thread.run_sync(predict_records, model, records, limiter=turn)
+        except InputError as error:
+            return JSONResponse({"error": str(error)}, 400)
+        except Exception as error:
+            log.warning("a request failed: %s", describe(error))
+            return JSONResponse({"error": describe(error)}, 500)
+        return JSONResponse({"predictions": rows})
+
+    async def health(request: Request) -> JSONResponse:
+        return JSONResponse({"status": "ok"})
+
+    routes = [Route(path, invoke, methods=["POST"]) for path in ("/invocations", "/predict")]
+    routes += [Route(path, health) for path in ("/ping", "/health")]
+    # Otherwise any web page could reach it, through a name that resolves to this machine.
+    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
+    return Starlette(routes=routes, middleware=[hosts])
+
+
+def _records(body: bytearray) -> list[Any]:
+    """One row, a list of rows, or any of the JSON forms that `mlflow models serve` takes."""
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the body is not valid JSON: {error}") from None
+    match value:
+        case {"dataframe_records": rows} | {"instances": rows} | {"inputs": rows}:
+            value = rows
+        case {"dataframe_split": {"columns": list(names), "data": list(rows)}}:
+            try:
+                return [dict(zip(names, row, strict=True)) for row in rows]
+            except (TypeError, ValueError):
+                raise InputError(
+                    "dataframe_split: each row needs a value for each column"
+                ) from None
+    if isinstance(value, dict) and value and all(isinstance(v, list) for v in value.values()):
+        if len({len(column) for column in value.values()}) > 1:
+            raise InputError("the columns differ in length")
+        return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+    return value if isinstance(value, list) else [value]

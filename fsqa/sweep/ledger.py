@@ -1,0 +1,93 @@
+"""A study as one SQLite file, made afresh from its trials and its runs' artifacts."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import optuna
+from sqlite_utils import Database
+
+from fsqa import progress
+from fsqa.data.examples import Example
+from fsqa.data.files import replacing
+from fsqa.errors import InputError
+from fsqa.sweep.corrected import runs_of
+from fsqa.sweep.record import dev_examples
+from fsqa.sweep.results import open_study, ranked, searches_of
+from fsqa.tracking import store
+from fsqa.tracking.results import epoch_scores, scored_epochs
+from fsqa.tracking.runs import Run
+
+# SQLite's mark of whose file this is: "fsqa" in ASCII.
+_APPLICATION = 0x66737161
+
+
+def export_study(name: str, output: str | Path, storage: str | None = None) -> dict[str, Any]:
+    """Gives the number of rows in each table."""
+    record, found = open_study(name, storage)
+    if (path := Path(output).expanduser()).is_file() and not _is_replaceable(path):
+        raise InputError(f"output: {path} exists, and is not an earlier export")
+    with replacing(path) as draft, closing(Database(draft)) as db:
+        db.executescript(f"pragma application_id = {_APPLICATION}; pragma synchronous = off")
+        for search, study in searches_of(record, found).items():
+            examples = enumerate(dev_examples(record, search))
+            rows = ({"search": search, "example": at} | _example(e) for at, e in examples)
+            db.table("examples").insert_all(rows, pk=("search", "example"))
+            _add_trials(db, search, study)
+        for table in {"epochs", "results"} & set(db.table_names()):
+            db.table(table).create_index(["search", "trial", "epoch"])
+        counts = {table.name: table.count for table in db.tables}
+    return {"output": str(output), "tables": counts}
+
+
+def _is_replaceable(path: Path) -> bool:
+    """So that a slip such as `--output mlflow.db` costs nothing."""
+    with path.open("rb") as file:
+        header = file.read(72)
+    return not header or int.from_bytes(header[68:]) == _APPLICATION
+
+
+def _example(example: Any) -> dict[str, Any]:
+    if isinstance(example, Example):
+        names = ("id", "domain", "question", "context", "answers")
+    else:
+        names = ("id", "task", "texts", "label")  # type: ignore[assignment]
+    return {name: getattr(example, name) for name in names}
+
+
+def _add_trials(db: Database, search: str, study: optuna.Study) -> None:
+    winners = [trial.number for trial in ranked(study)[:1]]
+    types = {"value": float, "kept_epoch": int, "run_id": str, "cause": str}
+    with progress.bar(f"reading {search}", len(study.trials)) as advance:
+        for trial in study.trials:
+            runs, where = runs_of(trial), {"search": search, "trial": trial.number}
+            row = where | {
+                "state": trial.state.name,
+                "value": trial.value,
+                "winner": trial.number in winners,
+                "kept_epoch": runs[0].fetch().data.metrics.get("best/epoch") if runs else None,
+                "params": trial.user_attrs["config"],
+                "run_id": trial.user_attrs.get("run_id"),
+                "cause": trial.user_attrs.get("cause"),
+            }
+            db.table("trials").insert(row, pk=("search", "trial"), columns=types)
+            for repeat, run in enumerate(runs):
+                for table, rows in (("epochs", _epochs(run)), ("results", _results(run))):
+                    db.table(table).insert_all(where | {"repeat": repeat} | row for row in rows)
+            advance(1)
+
+
+def _epochs(run: Run) -> Iterator[dict[str, Any]]:
+    for metric in run.fetch().data.metrics:
+        for point in store.client().get_metric_history(run.id, metric):
+            yield {"epoch": point.step, "metric": metric, "value": point.value}
+
+
+def _results(run: Run) -> Iterator[dict[str, Any]]:
+    for epoch in scored_epochs(run):
+        for at, row in enumerate(run.read_table(epoch_scores(epoch))):
+            names = (
+                ("prediction", "score") if "task" in row else ("answer", "start", "end", "f1", "em")
+            )
+            yield {"epoch": epoch, "example": at} | {name: row[name] for name in names}

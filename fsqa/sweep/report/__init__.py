@@ -1,0 +1,52 @@
+"""A study as one HTML page that needs nothing else."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+import fsqa
+from fsqa.data.files import replacing
+from fsqa.errors import InputError
+from fsqa.stats import wording
+from fsqa.sweep.record import dev_examples
+from fsqa.sweep.report import charts, examples
+from fsqa.sweep.results import open_study, searches_of, study_results
+from fsqa.tracking.runs import Run
+
+_PAGE = "report.html"
+
+
+def report_study(
+    name: str, output: str | Path | None = None, storage: str | None = None
+) -> dict[str, Any]:
+    """Writes `output`, by default NAME-report.html, and logs the page on the study's run."""
+    record, found = open_study(name, storage)
+    path = Path(output or f"{name}-report.html")
+    if path.expanduser().is_file() and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"output: {path} exists, and is not an HTML file")
+    results, searches = study_results(record, found), searches_of(record, found)
+    if not results["best"]:
+        raise InputError(f"the study {name!r} has no complete trial yet")
+    winners = {search: Run(best["run_id"]) for search, best in results["best"].items()}
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    with replacing(path) as draft:
+        page = templates.get_template(_PAGE).render(
+            results=results,
+            wording=wording,
+            version=fsqa.__version__,
+            plotly=get_plotlyjs(),
+            gains=charts.gains(results),
+            curves=charts.learning_curves(searches, record.metric),
+            searches={key: charts.search(study, record.metric) for key, study in searches.items()},
+            augmentation=examples.augmentation(results["trials"]),
+            changes=examples.changes((run, dev_examples(record, s)) for s, run in winners.items()),
+        )
+        draft.write_text(page, encoding="utf-8")
+    Run(str(record.run_id)).log_text(_PAGE, page)
+    return {"study": name, "run_id": record.run_id, "output": str(path)}
