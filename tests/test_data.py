@@ -158,7 +158,7 @@ def test_examples_in_two_splits_are_scored_in_neither_later_one(caplog):
     splits = load_splits(QaData(**files))
     assert [e.question for e in splits.dev.examples + splits.test.examples] == ["D", "E", "F"]
     assert (splits.dev.left_out, splits.test.left_out) == (1, 2)
-    assert "1 examples are also in the training data" in caplog.text
+    assert "also in the training data: 1" in caplog.text
     assert "none can be scored" in refusal(load_splits, QaData(train="train", dev="train"))
 
 

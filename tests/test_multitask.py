@@ -134,8 +134,8 @@ def test_stray_quotes_in_a_tsv_join_no_rows():
 
 
 def test_labels_keep_their_names_and_blank_ones_are_counted():
-    split = read("text,label\na,1\nb,1.0\nc,007\nd,NA\ne,\n")
-    assert ([e.label for e in split.examples], split.skipped) == ([1, 1, "007", "NA"], 1)
+    split = read("text,label\na,1\nb,1.0\nc,007\nd,NA\ne,\n,2\n")
+    assert ([e.label for e in split.examples], split.skipped) == ([1, 1, "007", "NA"], 2)
 
 
 @pytest.mark.parametrize(

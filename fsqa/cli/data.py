@@ -33,7 +33,7 @@ def _render(found: dict[str, Any]) -> None:
         lengths = (f"{k} {n['median']:,} ({n['longest']:,})" for k, n in file["words"].items())
         say(f"  median (and most) words: {', '.join(lengths)}")
         for note, count in file["notes"].items():
-            say(f"  {count:,} {note}")
+            say(f"  {note}: {count:,}")
     if found["overlap"]:
         rows = ([shared["examples"], *shared["paths"]] for shared in found["overlap"])
         table(["examples", "in", "and in"], rows, "Overlap")

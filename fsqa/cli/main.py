@@ -56,6 +56,7 @@ def _options(
 def main() -> None:
     # A scheduler's SIGTERM ends the runs as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="fsqa")
     except Exception as error:

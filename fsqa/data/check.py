@@ -74,9 +74,9 @@ def _questions(source: Source, options: FileOptions) -> Checked:
     everything, notes = reading.examples, reading.notes.copy()
     labelled = [example for example in everything if example.answers]
     used = trainable(Split(str(source), labelled), quietly=True).examples or everything
-    notes["questions have no label"] = len(everything) - len(labelled)
-    notes["answers are nowhere in their passage"] = len(labelled) - len(used) if labelled else 0
-    notes["questions are unanswerable"] = sum(example.unanswerable for example in used)
+    notes["questions with no label"] = len(everything) - len(labelled)
+    notes["answers that are nowhere in their passage"] = len(labelled) - len(used) if labelled else 0
+    notes["unanswerable questions"] = sum(example.unanswerable for example in used)
     lengths = {
         "question": _words([example.question for example in used]),
         "passage": _words(list({example.context for example in used})),
@@ -87,7 +87,7 @@ def _questions(source: Source, options: FileOptions) -> Checked:
         "examples": len(used),
         "repaired": reading.repaired,
         "skipped": reading.skipped + len(everything) - len(used),
-        "unanswerable": notes["questions are unanswerable"],
+        "unanswerable": notes["unanswerable questions"],
         "domains": dict(Counter(example.domain for example in used)),
         "words": {part: counts for part, counts in lengths.items() if counts},
         "notes": dict(+notes),
@@ -109,7 +109,7 @@ def _texts(source: Source, task: str, spec: TaskSpec) -> Checked:
             column: _words([example.texts[at] for example in everything])
             for at, column in enumerate(spec.text)
         },
-        "notes": dict(+Counter({"rows have no label": len(everything) - labels.total()})),
+        "notes": dict(+Counter({"rows with no label or no text": len(everything) - labels.total()})),
     }
     return report, [example.key for example in everything]
 

@@ -72,9 +72,11 @@ def _offset(value: Any) -> int | None:
     """Tools write -1 for an offset that they do not know."""
     if not (text := text_of(value, "answer_start").strip()):
         return None
-    if not (whole := re.fullmatch(r"(-?\d{1,9})([.,]0{1,2})?", text)):
+    # Not "1.000" or "1,000", which may be either one or a thousand.
+    plain = re.fullmatch(r"-?\d{1,9}([.,]00?)?|\d([.,]\d+)?e\+?0?\d", text, re.I)
+    if not plain or not (offset := float(text.replace(",", "."))).is_integer():
         raise ValueError(f"answer_start must be a whole number, not {text!r:.60}")
-    return offset if (offset := int(whole[1])) >= 0 else None
+    return int(offset) if offset >= 0 else None
 
 
 def _detected(value: Any, context: str) -> list[Span]:

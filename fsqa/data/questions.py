@@ -31,17 +31,17 @@ COLUMNS = {
 }
 _CHILDREN = ("data", "paragraphs", "qas")
 
-_MOVED = "questions had an answer moved to its nearest occurrence"
-_MENDED = "questions had broken characters replaced"
-_BLANK = "rows have no question, and are skipped"
-_NO_PASSAGE = "questions have an empty passage"
-_NO_DOMAIN = "questions have a blank domain, and take the file's name"
+_MOVED = "questions with an answer moved to its nearest occurrence"
+_MENDED = "questions with broken characters replaced"
+_BLANK = "rows skipped for having no question"
+_NO_PASSAGE = "questions with an empty passage"
+_NO_DOMAIN = "questions with a blank domain, which take the file's name"
 
 
 @dataclass
 class Reading:
     examples: list[Example] = field(default_factory=list)
-    # What was repaired, skipped or odd, as words that follow a count.
+    # Counts of what was repaired, skipped or odd.
     notes: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -85,7 +85,7 @@ def stream_questions(paths: str, options: FileOptions) -> Iterator[Example]:
 
 def _warn(source: Source, notes: Counter[str]) -> None:
     for note, count in notes.items():
-        log.warning("%s: %d %s", source, count, note)
+        log.warning("%s: %s: %d", source, note, count)
 
 
 def _file_questions(

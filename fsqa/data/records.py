@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from fsqa.data import limits
 from fsqa.data.columns import Record, at
 from fsqa.data.delimited import delimited_records
-from fsqa.data.files import File, require_size
+from fsqa.data.files import File, file_name, require_size
 from fsqa.data.sheets import sheet_records
 from fsqa.errors import InputError
 
@@ -31,7 +31,7 @@ def read_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
     with file.text() as stream:
         if "\0" in (start := stream.read(4096))[:4]:
             raise UnicodeError
-    if _JSON_START.match(start):
+    if _JSON_START.match(start) or re.search(r"\.jsonl?(\.gz)?$", file_name(file.source), re.I):
         return (record for item in _json_values(file) for record in _objects(file, *item))
     return delimited_records(file, wanted)
 

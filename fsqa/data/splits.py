@@ -39,7 +39,7 @@ class BaseSplit(Generic[E]):
             raise InputError(f"{self.source}: every example is also {where}, so none can be scored")
         if not (count := len(self.examples) - len(kept)):
             return self
-        log.warning("%s: %d examples are also %s, and are not scored", self.source, count, where)
+        log.warning("%s: examples not scored, being also %s: %d", self.source, where, count)
         return replace(self, examples=kept, left_out=self.left_out + count)
 
 
@@ -114,7 +114,7 @@ def labelled(paths: str, reading: Reading, domain: str | None) -> Split:
             "(the `columns` option names a column of answers, as in answer=NAME)"
         )
     if skipped := len(examples) - len(kept):
-        log.warning("%s: %d questions have no label, and are skipped", paths, skipped)
+        log.warning("%s: questions skipped for having no label: %d", paths, skipped)
     return Split(paths, kept, reading.repaired, reading.skipped + skipped)
 
 

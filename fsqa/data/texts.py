@@ -118,7 +118,7 @@ def labelled_texts(source: str, spec: TaskSpec, examples: list[TextExample]) -> 
     if not (labelled := [example for example in examples if example.label is not None]):
         raise InputError(f"{source}: there are no labels in a column called {spec.label!r}")
     if skipped := len(examples) - len(labelled):
-        log.warning("%s: %d rows have no label, and are skipped", source, skipped)
+        log.warning("%s: rows skipped for having no label or no text: %d", source, skipped)
     return TextSplit(source, labelled, skipped=skipped)
 
 
@@ -144,7 +144,8 @@ def file_texts(
                 texts = tuple(mended(text_of(cells[name], name)).strip() for name in spec.text)
                 cell = mended(text_of(cells.get(spec.label), spec.label)).strip()
                 comma = isinstance(record, DecimalCommaRow)
-                label = _label(cell, spec.kind, comma) if cell else None
+                # A row with no text is a total or a note, and has nothing to learn from.
+                label = _label(cell, spec.kind, comma) if cell and any(texts) else None
                 name = text_of(cells.get("id"), "id").strip()
             except ValueError as error:
                 raise at(file, place, error) from None

@@ -59,7 +59,7 @@ def evaluate(
     if not fresh:
         log.warning("the model was trained on all of these, so this is a training score")
     elif left_out:
-        log.warning("%d examples are in the model's training data, and are not scored", left_out)
+        log.warning("examples not scored, being in the model's training data: %d", left_out)
     scores = loaded.evaluate(fresh or examples)
     return {"count": len(scores.rows), "left_out": left_out, "metrics": scores.metrics}
 
