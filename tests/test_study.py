@@ -46,7 +46,7 @@ def test_a_study_searches_each_domain_and_registers_the_mixture(study_file):
     assert fsqa.compose_moe(study="s")["metrics"]["dev/f1"] == results["scores"]["dev/f1"]
     shown = cli("study", "show", "s").stdout
     assert "base F1" in shown and "90% interval" in shown and "fsqa ui" in shown
-    assert shown.endswith("/runs?workflowType=machine_learning\n")
+    assert "/runs?workflowType=machine_learning" in shown.splitlines()[-1]
 
 
 def test_a_trial_can_be_repeated_from_its_parameters(study_file):

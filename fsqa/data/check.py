@@ -75,7 +75,9 @@ def _questions(source: Source, options: FileOptions) -> Checked:
     labelled = [example for example in everything if example.answers]
     used = trainable(Split(str(source), labelled), quietly=True).examples or everything
     notes["questions with no label"] = len(everything) - len(labelled)
-    notes["answers that are nowhere in their passage"] = len(labelled) - len(used) if labelled else 0
+    notes["answers that are nowhere in their passage"] = (
+        len(labelled) - len(used) if labelled else 0
+    )
     notes["unanswerable questions"] = sum(example.unanswerable for example in used)
     lengths = {
         "question": _words([example.question for example in used]),
@@ -109,7 +111,9 @@ def _texts(source: Source, task: str, spec: TaskSpec) -> Checked:
             column: _words([example.texts[at] for example in everything])
             for at, column in enumerate(spec.text)
         },
-        "notes": dict(+Counter({"rows with no label or no text": len(everything) - labels.total()})),
+        "notes": dict(
+            +Counter({"rows with no label or no text": len(everything) - labels.total()})
+        ),
     }
     return report, [example.key for example in everything]
 

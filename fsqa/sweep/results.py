@@ -12,7 +12,7 @@ from fsqa.sweep.record import Record, read_records
 from fsqa.sweep.storage import Storage, existing_storage
 from fsqa.tracking.results import compare_scores, kept_scores
 from fsqa.tracking.runs import Run
-from fsqa.tracking.ui import link
+from fsqa.tracking.ui import trials_link
 
 
 def ranked(study: optuna.Study) -> list[FrozenTrial]:
@@ -72,11 +72,10 @@ def study_results(record: Record, storage: Storage) -> dict[str, Any]:
             found.append(estimates(study, winner, record))
             best[part] = {"number": winner.number} | _outcome(winner) | described(found[-1])
     model = Run(record.model["run_id"]) if record.model else None
-    experiment = Run(record.run_id).fetch().info.experiment_id if record.run_id else ""
     return {
         "study": record.name,
         "run_id": record.run_id,
-        "link": link(f"experiments/{experiment}/runs"),
+        "link": record.run_id and trials_link(Run(record.run_id)),
         "objective": {"metric": record.metric, "direction": record.direction},
         "trials": trials,
         "best": best,

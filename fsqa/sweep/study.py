@@ -28,6 +28,7 @@ from fsqa.tracking.provenance import code_tags
 from fsqa.tracking.runs import CAUSE, Run
 from fsqa.tracking.shipping import send_inputs
 from fsqa.tracking.slots import ending
+from fsqa.tracking.ui import save_view
 
 log = logging.getLogger(__name__)
 
@@ -157,9 +158,18 @@ def _open(plan: Plan, storage: Storage) -> tuple[Record, list[Search], Run]:
     parent.log_json("study.json", spec.model_dump(by_alias=True, mode="json", exclude_unset=True))
     for part in (part for part in plan.parts if part.dev):
         store_dev_examples(record, part.name, part.dev)
+    _save_view(plan)
     parent.delete_tag(CAUSE)
     done, total = sum(search.finished() for search in searches), plan.budget * len(searches)
     if done < total:
         parent.set_status("RUNNING")
     log.info("study %s: %d of %d trials are done", spec.name, done, total)
     return record, searches, parent
+
+
+def _save_view(plan: Plan) -> None:
+    metrics, direction = [plan.target.metric], plan.spec.objective.direction
+    if plan.target.fixed.get("select_by") == plan.target.metric:
+        metrics = [f"best/{plan.target.metric}", "best/epoch"]
+    varied = dict.fromkeys(name for config in plan.space.edges() for name in config)
+    save_view(plan.spec.name, metrics, list(varied), ascending=direction == "minimize")

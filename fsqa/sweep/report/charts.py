@@ -137,7 +137,8 @@ def search(study: optuna.Study, metric: str) -> list[Chart]:
 
 def _importances(study: optuna.Study, trials: list[FrozenTrial]) -> list[Chart]:
     searched = {name for trial in trials for name in trial.params}
-    if len(trials) < _FEWEST_FOR_IMPORTANCE or len(searched) < 2:
+    values = {trial.value for trial in trials}
+    if len(trials) < _FEWEST_FOR_IMPORTANCE or len(searched) < 2 or len(values) < 2:
         return []
     shares = optuna.importance.get_param_importances(study)
     bars: dict[str, Any] = {"type": "bar", "orientation": "h", "marker": {"color": _WINNER}}

@@ -1,14 +1,7 @@
-"""A SMART and Bregman step on three tasks: fsqa against one padded pass per task.
+"""A SMART and Bregman step on three tasks: fsqa, or one padded pass per task."""
 
-    python benchmarks/smart_step.py DATA_DIR [--steps 6] [--profile]
-
-DATA_DIR holds the files that the study `smart-ablation` names. Both sides take the same batches,
-in turn, and the first step of each is not timed.
-"""
-
-import argparse
 import copy
-import time
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +10,7 @@ import torch
 from torch import nn
 from transformers import AutoModel
 
+from benchmarks.measure import timed
 from fsqa.data.texts import load_tasks
 from fsqa.engine.checkpoints import hub_checkpoint
 from fsqa.engine.devices import choose_runtime
@@ -89,23 +83,10 @@ def padded_stepper(folder, heads, params, device):
     return step
 
 
-def timed(function, *arguments):
-    started = time.perf_counter()
-    function(*arguments)
-    if torch.accelerator.is_available():
-        torch.accelerator.synchronize()
-    return time.perf_counter() - started
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data_dir", type=Path)
-    parser.add_argument("--steps", type=int, default=6)
-    parser.add_argument("--profile", action="store_true", help="Also profile one fsqa step.")
-    arguments = parser.parse_args()
-
+def step(folder, side, steps=4):
+    """Both sides take the same batches, and the first step is not timed."""
     study = read_spec(find_study("smart-ablation"))
-    params = SmartParams.parse(study.params | study.configurations[-1], arguments.data_dir)
+    params = SmartParams.parse(study.params | study.configurations[-1], Path(folder))
     runtime, checkpoint = choose_runtime(params), hub_checkpoint(params.model)
     data = load_tasks(params.tasks)
     heads = [Head.fitted(name, task) for name, task in data.items()]
@@ -116,19 +97,11 @@ def main():
         for use in ("train", "dev")
     }
     task = RoundRobin(model, data, tokens)
-    learner = Learner(model, task, params)
-    model.use_dropout(True)
-    theirs = padded_stepper(checkpoint.folder, heads, params, runtime.device)
-
-    batches = list(islice(task.batches(np.random.default_rng(0)), arguments.steps + 1))
-    times = [(timed(learner.step, batch, params.lr), timed(theirs, batch)) for batch in batches]
-    ours, baseline = np.mean(times[1:], 0)
-    print(f"fsqa {ours:.2f} s a step, padded {baseline:.2f} s: {baseline / ours:.2f}x")
-    if arguments.profile:
-        with torch.profiler.profile() as profile:
-            learner.step(batches[-1], params.lr)
-        print(profile.key_averages().table(sort_by="self_cpu_time_total", row_limit=12))
-
-
-if __name__ == "__main__":
-    main()
+    if side == "fsqa":
+        model.use_dropout(True)
+        stepper = partial(Learner(model, task, params).step, lr=params.lr)
+    else:
+        del model
+        stepper = padded_stepper(checkpoint.folder, heads, params, runtime.device)
+    batches = islice(task.batches(np.random.default_rng(0)), steps + 1)
+    return {"seconds": np.mean([timed(stepper, batch) for batch in batches][1:])}

@@ -1,0 +1,1 @@
+"""Each row runs fsqa and its baseline in turn, on real data. See `python -m benchmarks --help`."""

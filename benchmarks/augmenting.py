@@ -1,0 +1,57 @@
+"""Augmentation done the direct way, and how far fsqa's picks agree with exact ones."""
+
+import torch
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+from benchmarks.measure import timed
+from fsqa.data.questions import read_questions
+from fsqa.engine.checkpoints import hub_checkpoint
+from fsqa.engine.devices import choose_runtime
+from fsqa.params import AugmentParams
+from fsqa.qa.augment.copies import make_copies
+from fsqa.qa.augment.masked_lm import MaskedLm
+
+MODEL = AugmentParams.model_fields["augment_model"].default
+_SAMPLE, _BATCH = 32, 8
+
+
+@torch.no_grad()
+def direct(path):
+    """A 384-token pass, with the whole vocabulary head, for each token of each question's first
+    window. A sample is timed and scaled.
+    """
+    examples, device = (
+        read_questions(path).examples,
+        choose_runtime(AugmentParams(train=path)).device,
+    )
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    model = AutoModelForMaskedLM.from_pretrained(MODEL).to(device)
+    texts = [e.question for e in examples], [e.context for e in examples]
+    inputs = tokenizer(
+        *texts, truncation=True, max_length=384, padding="max_length", return_tensors="pt"
+    )
+    passes = int(inputs.attention_mask.sum()) - 3 * len(examples)
+
+    def sample():
+        for rows in torch.arange(_SAMPLE).split(_BATCH):
+            ids = inputs.input_ids[rows].to(device)
+            ids[:, 5] = tokenizer.mask_token_id
+            model(ids, inputs.attention_mask[rows].to(device)).logits[:, 5].topk(3)
+
+    return {"seconds": timed(sample) * passes / _SAMPLE}
+
+
+def agreement(path, step):
+    """Of the picks for every `step`-th question, the share in the top three of a lone mask."""
+    params, examples = AugmentParams(train=path), read_questions(path).examples[::step]
+    model = MaskedLm(hub_checkpoint(MODEL), choose_runtime(params))
+    texts = [text for example in examples for text in (example.question, example.context)]
+    fast, exact = (model.candidates(texts, passes) for passes in (params.augment_passes, 0))
+    agree = [
+        any((c.start, c.word) == (change["offset"], change["replacement"]) for c in exact[text])
+        for example in examples
+        for mode in ("cosine", "softmax")
+        for change in (copy.change for copy in make_copies(example, fast, 3, mode))
+        for text in [getattr(example, change["part"])]
+    ]
+    return {"share": sum(agree) / len(agree), "picks": len(agree)}
