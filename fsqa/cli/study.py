@@ -9,7 +9,14 @@ import typer
 import fsqa
 from fsqa.cli.model import render_decision
 from fsqa.cli.output import Json, emit, say, table
-from fsqa.stats.wording import comparison_table, digits_for, in_words, winners_table, with_interval
+from fsqa.stats.wording import (
+    comparison_table,
+    dev_table,
+    digits_for,
+    in_words,
+    winners_table,
+    with_interval,
+)
 
 app = typer.Typer(help="Run searches and read their results.", no_args_is_help=True)
 
@@ -139,7 +146,8 @@ def _render_outcome(results: dict[str, Any]) -> None:
     metric, winners = results["objective"]["metric"], results["best"]
     rows = [(name, best["number"], best["value"], best["params"]) for name, best in winners.items()]
     table(["search", "trial", metric, "parameters"], rows, "Winners")
-    _render_against_base(results)
+    if compared := results["comparisons"]["dev"]:
+        table(*dev_table(compared), "On dev, which chose the winners")
     if corrected := [best for best in winners.values() if best["gain"]]:
         title = f"{metric} to expect on new examples, with the luck of being picked taken out"
         table(*winners_table(results), title)
@@ -159,20 +167,6 @@ def _render_outcome(results: dict[str, Any]) -> None:
         say(f"\nModel:  {_address(results['model'])}")
     say(f"Report: fsqa study report {results['study']}")
     say(f"UI:     fsqa ui, then {results['link']}")
-
-
-def _render_against_base(results: dict[str, Any]) -> None:
-    """No interval is shown here: these examples chose the winners, so it would mislead."""
-    if not (compared := results["comparisons"]["dev"]):
-        return
-    digits = digits_for(*(row["new"] for row in compared))
-    rows = [
-        (row["part"], f"{old:.{digits}f}", f"{new:.{digits}f}", f"{new - old:+.{digits}f}")
-        for row in compared
-        for old, new in [(row["old"], row["new"])]
-    ]
-    unit = " F1" * (digits == 2)
-    table(["", f"base{unit}", f"model{unit}", "gain"], rows, "On dev, which chose the winners")
 
 
 def _address(model: dict[str, Any] | None) -> str | None:

@@ -25,12 +25,13 @@ class Estimate:
     # Degrees of freedom. With none, the interval is not known.
     freedom: float
 
-    def described(self) -> dict[str, Any]:
+    def described(self, least: float = -math.inf, most: float = math.inf) -> dict[str, Any]:
         """The value and its Student's t interval: percentiles are too narrow for few passages."""
         if self.freedom <= 0 or not math.isfinite(self.error):
             return {"value": self.value, "low": None, "high": None}
         margin = float(stdtrit(max(self.freedom, 1), (1 + CONFIDENCE) / 2)) * self.error
-        return {"value": self.value, "low": self.value - margin, "high": self.value + margin}
+        figures = {"value": self.value, "low": self.value - margin, "high": self.value + margin}
+        return {name: min(max(figure, least), most) for name, figure in figures.items()}
 
 
 def weighted_mean(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:

@@ -37,6 +37,13 @@ def comparison_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> T
     ]
 
 
+def dev_table(rows: Sequence[Mapping[str, Any]]) -> Table:
+    """With no interval: on the examples that chose the model, one would mislead."""
+    unit = " F1" * (digits_for(*(row["new"] for row in rows)) == 2)
+    headers, cells = comparison_table(rows, f"base{unit}", f"model{unit}")
+    return [*headers[:4], "gain"], [[*row[:4], row[4].partition(" ")[0]] for row in cells]
+
+
 def winners_table(results: Mapping[str, Any]) -> Table:
     """Of a study that has corrected scores."""
     winners = [

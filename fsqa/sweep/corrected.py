@@ -57,7 +57,8 @@ def _estimates(trials: list[FrozenTrial], winner: FrozenTrial, record: Record) -
     }
     if 0 in models and len(models) > 1:
         found["over_first"] = selection.gain(everything, [models[0]])
-    plain = {"base": selection.plain(base), "examples": sum(map(len, parts))}
+    plain: dict[str, Any] = {"base": selection.plain(base), "examples": sum(map(len, parts))}
+    plain["bounds"] = (-1, 1) if "task" in rows[0] else (0, 100)
     return plain | {name: asdict(estimate) for name, estimate in found.items()}
 
 
@@ -79,10 +80,10 @@ def described(found: dict[str, Any] | None) -> dict[str, Any]:
     """`corrected` has its `interval`, and the gains have theirs and a verdict."""
     if not found:
         return dict.fromkeys(("corrected", "interval", "base", "gain", "gain_over_first"))
-    score, first = Estimate(**found["score"]), found.get("over_first")
+    score, first = Estimate(**found["score"]).described(*found["bounds"]), found.get("over_first")
     return {
-        "corrected": score.value,
-        "interval": score.described(),
+        "corrected": score["value"],
+        "interval": score,
         "base": found["base"],
         "gain": judged(Estimate(**found["gain"])),
         "gain_over_first": first and judged(Estimate(**first)),
@@ -99,6 +100,7 @@ def overall(searches: list[Any], values: list[float]) -> dict[str, Any] | None:
         return sum(n * size for n, size in zip(numbers, sizes, strict=True)) / sum(sizes)
 
     united: dict[str, Any] = {"base": mean([found["base"] for found in searches])}
+    united["bounds"] = searches[0]["bounds"]
     for name in ("score", "gain"):
         united[name] = asdict(weighted_mean([Estimate(**s[name]) for s in searches], sizes))
     return {"value": mean(values)} | described(united)

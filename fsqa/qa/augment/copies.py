@@ -74,6 +74,11 @@ def _edit(example: Example, part: Part, new: Candidate, number: int) -> Copy:
         "replacement": new.word,
         "probability": new.probability,
         "cosine": new.cosine,
-        "text": f"{before[-_SNIPPET:]}[{old} -> {new.word}]{after[:_SNIPPET]}",
+        "text": f"{_words(before[::-1])[::-1]}[{old} -> {new.word}]{_words(after)}",
     }
     return Copy(edited, change)
+
+
+def _words(text: str) -> str:
+    """The start of `text`, in whole words."""
+    return text if len(text) <= _SNIPPET else text[:_SNIPPET].rpartition(" ")[0] + " \u2026"
