@@ -141,6 +141,7 @@ def test_one_passage_cannot_be_split_and_an_unknown_domain_gets_a_suggestion():
         ("A party for art.", "art", None, "A party for [art]."),
         ("In 2019, 1.5 or 1.", "1", None, "In 2019, 1.5 or [1]."),
         ("他在北京市", "北京", None, "他在[北京]市"),
+        ("The female and the male", "male", 9, "The female and the [male]"),
         ("I know.", "no", None, None),
         ("", "no", 0, None),
     ],

@@ -5,6 +5,7 @@ import datetime
 import gzip
 import io
 import json
+import re
 import ssl
 import threading
 import zipfile
@@ -83,6 +84,13 @@ FORMS = {
     "flat list": json.dumps(FLAT, indent=2),
     "flat under data": json.dumps({"version": 2.0, "data": FLAT}),
     "one object after another": "\n".join(json.dumps(record, indent=2) for record in FLAT),
+    **{
+        f"pandas {way}": pd.DataFrame(FLAT).to_json(orient=way)
+        for way in ("columns", "index", "split")
+    },
+    "lists": json.dumps(pd.DataFrame(FLAT).to_dict("list")),
+    "short rows": table([(*HEADER, "notes"), *ROWS]),
+    "spaced": table(delimiter="\t").replace("\t", ", "),
     "parquet": pd.DataFrame(FLAT).to_parquet(),
     "csv": table(),
     "tsv": table(delimiter="\t"),
@@ -105,7 +113,7 @@ FORMS = {
             ["", "", "", ""],
         ],
         delimiter=";",
-    ).replace(".\n", ".\r\n"),
+    ),
     "joined files": table([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
     "xlsx": workbook([["Title"], [], HEADER, *ROWS]),
     "merged cells": workbook([HEADER, *ROWS], merged),
@@ -131,7 +139,7 @@ def test_any_text_survives_any_format(tmp_path_factory, question, before, answer
     row = (question, context, answer, len(before))
     (folder / "a.jsonl").write_text(lines([dict(zip(HEADER, row, strict=True))]))
     (folder / "a.csv").write_text(table([HEADER, row]), newline="")
-    for name in ["a.jsonl", *["a.csv"] * ("\r" not in "".join(row[:3]))]:
+    for name in ("a.jsonl", "a.csv"):
         [(asked, told, answers, [(start, end)])] = read(folder / name)
         assert (asked, told, answers) == (question.strip(), context, (answer.strip(),))
         assert (start, context[start:end]) == (len(before) + answer.index(answers[0]), answers[0])
@@ -169,10 +177,46 @@ def test_numbers_stay_as_they_were_typed():
         '{"id": 7, "question": "Q", "context": "1.1 or 1.10", "answer": 1.10}'
     )
     assert read("a.json")[0][2:] == (("1.10",), ((7, 11),))
-    rows = [("Q", "In 2019, 15% used =SUM(A1).", answer) for answer in (2019, 0.15, "=SUM(A1)")]
-    percent = lambda book: setattr(book.active["C3"], "number_format", "0%")  # noqa: E731
-    Path("a.xlsx").write_bytes(workbook([HEADER[:3], *rows], percent))
-    assert [row[2] for row in read("a.xlsx")] == [("2019",), ("15%",), ("=SUM(A1)",)]
+    cells = {
+        "2019": (2019, "General"),
+        "5.0%": (0.05, "0.0%"),
+        "007": (7, "000"),
+        "4.0": (4, "0.0"),
+        "1,200": (1200, "#,##0"),
+        "$1,200.50": (1200.5, '"$"#,##0.00_);[Red]\\("$"#,##0.00\\)'),
+        "=SUM(A1)": ("=SUM(A1)", "General"),
+    }
+
+    def fill(book):
+        for value, style in cells.values():
+            book.active.append(("Q", " ".join(cells), value))
+            book.active.cell(book.active.max_row, 3).number_format = style
+
+    Path("a.xlsx").write_bytes(workbook([HEADER[:3]], fill))
+    assert [row[2] for row in read("a.xlsx")] == [(shown,) for shown in cells]
+
+
+def test_a_formulas_result_is_read_and_its_error_is_refused():
+    with zipfile.ZipFile(io.BytesIO(workbook([HEADER[:3], ("Q", "C", "=B2")]))) as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+
+    def answers(kind, result):
+        cell = f'<c r="C2" t="{kind}"><f>B2</f><v>{result}</v></c>'
+        saved = {name: re.sub('<c r="C2".*?</c>', cell, text) for name, text in parts.items()}
+        Path("a.xlsx").write_bytes(zipped(**saved))
+        return read("a.xlsx")[0][2]
+
+    assert (answers("str", "C"), answers("str", "")) == (("C",), ())
+    assert "row 2: an answer: the formula =B2 gives #N/A" in refusal(answers, "e", "#N/A")
+
+
+def test_lists_as_numpy_prints_them_and_mrqa_as_hugging_face_has_it():
+    cells = ("Q", "The buyer's", """['buyer' "The buyer's"]""", "[4 0]")
+    Path("a.csv").write_text(table([HEADER, cells]))
+    assert read("a.csv")[0][2:] == (("buyer", "The buyer's"), ((4, 9), (0, 11)))
+    detected = {"text": ["b"], "char_spans": [{"start": [2], "end": [2]}]}
+    Path("a").write_text(lines([{"question": "Q", "context": "a b", "detected_answers": detected}]))
+    assert read("a")[0][2:] == (("b",), ((2, 3),))
 
 
 def test_what_is_skipped_or_mended_is_counted():
@@ -213,7 +257,8 @@ BAD = {
         [HEADER, ("Q", "On 3 March.", datetime.date(2026, 3, 3))]
     ),
     "both hold data": workbook([HEADER, *ROWS], two_sheets),
-    "not a readable xlsx": zipped(a="text"),
+    "not a readable xlsx": zipped(**{"xl/a": "text"}),
+    "unpack it first": zipped(a="text"),
     "not a readable Parquet": FORMS["parquet"][:200],
     "cannot be read": gzip.compress(table().encode())[:40],
     "save it as xlsx": b"\xd0\xcf\x11\xe0",
@@ -238,7 +283,7 @@ def test_a_file_past_a_limit_is_refused(monkeypatch):
     padding = "x" * 2 * limits.MIB
     for bomb in (
         gzip.compress(padding.encode()),
-        zipped(a=padding),
+        zipped(**{"xl/a": padding}),
         pd.DataFrame({"question": [padding]}).to_parquet(),
     ):
         Path("bomb").write_bytes(bomb)

@@ -40,6 +40,8 @@ def experts_for(mixture, domain):
 def test_each_gate_sends_a_question_where_it_should(mixture):
     own, count = [e.domain for e in ASKED], len(ASKED)
     assert experts_for(mixture, "") == own
+    unnamed = [replace(e, domain="questions", domain_from_file=True) for e in ASKED]
+    assert [row["expert"] for row in mixture.predict(unnamed)] == own
     assert experts_for(mixture, "parcels") == ["parcels"] * count
     assert experts_for(mixture, "other") == ["base"] * count
     assert experts_for(replace(mixture, fallback=None), "other") == own

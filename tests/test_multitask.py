@@ -9,7 +9,7 @@ from conftest import DOMAINS, cli, refusal, task_files
 from test_smart import EVERY_TASK, make  # noqa: F401
 
 import fsqa
-from fsqa.data.texts import load_split, load_tasks, read_tasks
+from fsqa.data.texts import load_split, load_tasks, read_tasks, read_texts
 from fsqa.sweep.spec import find_study, read_spec
 from fsqa.tracking.runs import Run, all_runs
 
@@ -39,7 +39,7 @@ def test_a_trained_model_is_tracked_registered_and_used(multitask):
     options = [part for k, v in pair.items() for part in (f"--{k.replace('_', '-')}", v)]
     [row] = json.loads(cli("predict", "models:/m/1", *options, "--json").stdout)
     served = mlflow.pyfunc.load_model("models:/m/1").predict(
-        pd.DataFrame([pair, {"task": "length", "text": "Add rice."}])
+        pd.DataFrame([pair, {"task": "length", "text": "Add rice."}]).assign(id=[0, 1])
     )
     assert served.iloc[0].to_dict() == pytest.approx(row)
     assert "a pair of texts" in refusal(fsqa.predict, run.id, task="match", text="One.")
@@ -133,9 +133,22 @@ def test_stray_quotes_in_a_tsv_join_no_rows():
     assert [e.texts[0] for e in split.examples] == ['"Open', "middle", 'shut"']
 
 
+def test_a_lone_column_keeps_its_rows_whole():
+    texts = ["Great.\nLoved it.", 'He said "no", twice', "ok"]
+    pd.DataFrame({"text": texts}).to_csv("t.csv", index=False)
+    spec = read_tasks('{"t": {"kind": "classification", "test": "t.csv"}}')["t"]
+    assert [e.texts[0] for e in read_texts("t", spec, "test")] == texts
+
+
+def test_a_rare_class_stays_in_training_and_minus_one_is_no_label():
+    Path("test.csv").write_text("text,label\nx,-1\ny,-1\n")
+    rows = "".join(f"text {n},{'common' if n < 20 else n}\n" for n in range(40))
+    assert len({e.label for e in read(f"text,label\n{rows}", test="test.csv").examples}) == 21
+
+
 def test_labels_keep_their_names_and_blank_ones_are_counted():
-    split = read("text,label\na,1\nb,1.0\nc,007\nd,NA\ne,\n,2\n")
-    assert ([e.label for e in split.examples], split.skipped) == ([1, 1, "007", "NA"], 2)
+    split = read("text,label\na,1\nb,1.0\nc,007\nd,1.10\ne,\n,2\n")
+    assert ([e.label for e in split.examples], split.skipped) == ([1, 1, "007", "1.10"], 2)
 
 
 @pytest.mark.parametrize(
@@ -143,6 +156,8 @@ def test_labels_keep_their_names_and_blank_ones_are_counted():
     [
         ("txt,label\na,1\n", "regression", "no column 'text'; did you mean 'txt'?"),
         ("text,label\na,high\n", "regression", "line 2: a regression label must be a number"),
+        ("text;label\na;1.200\nb;2,5\n", "regression", "mix decimal commas"),
+        ("text\tlabel\na\t1,200\n", "regression", "must be a number"),
         ("text,label\na,nan\n", "regression", "must be a number"),
         ("text,label\na,1\nb,c,2\n", "classification", "line 3: has 3 cells"),
         ('text,label\n"a,1\nb,2\n', "classification", "a quote is out of place"),

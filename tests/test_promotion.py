@@ -103,10 +103,11 @@ def test_a_model_that_does_not_load_is_never_promoted(version):
     assert not champion()
 
 
-def test_a_mixture_cannot_drop_a_domain_unseen(quick, loads):
+@pytest.mark.parametrize("composed", [True, False])
+def test_a_model_cannot_drop_a_domain_unseen(quick, loads, composed):
     for domain in ("parcels", "recipes"):
         expert = fsqa.train_expert(**quick | THOROUGH, domain=domain, test=TEST)["run_id"]
-        fsqa.register_model(fsqa.compose_moe(experts=expert)["run_id"], "m")
+        fsqa.register_model(fsqa.compose_moe(experts=expert)["run_id"] if composed else expert, "m")
         decision = fsqa.promote_model("m")
     assert champion() == 1
     assert decision["objections"] == [
@@ -135,6 +136,7 @@ def test_a_multitask_model_has_to_beat_a_constant_guess_and_then_the_champion(mu
 def test_a_study_ends_at_the_gate_once_and_a_refusal_is_a_result(study_file, loads):
     path = study_file({"test": str(TEST)} | THOROUGH, register="m", promote=True)
     assert fsqa.run_study(path)["promotion"]["promoted"] and champion() == 1
+    assert "corrected (90% interval)" in store.client().get_model_version("m", "1").description
     for _ in range(2):
         refused = fsqa.run_study(path, ["name=again", "params.epochs=0"])["promotion"]
     assert refused["outcome"] == "refused" and champion() == 1

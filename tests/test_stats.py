@@ -67,22 +67,28 @@ def test_the_paired_interval_holds_and_the_gate_seldom_passes_an_equal_model(pas
     rng, covered, passed = np.random.default_rng(0), [], []
     for _ in range(400):
         (old, new), passage = simulated(rng, 2, passages)
-        table = compare(rows(old, passage), rows(new, passage))
+        table = compare(*(both := (rows(old, passage), rows(new, passage))))
         covered.append(table[-1]["gain"]["low"] <= 0 <= table[-1]["gain"]["high"])
-        passed.append(not objections(table))
+        passed.append(not objections(*both, table))
     assert 0.87 <= np.mean(covered) <= 0.96
     assert np.mean(passed) <= 0.1
+
+
+def verdict(old, new, *layout):
+    both = rows(old, *layout), rows(new, *layout)
+    return objections(*both, compare(*both))
 
 
 def test_the_gate_objects_to_a_worse_domain_and_to_too_few_passages():
     old, new, domains = [0] * 90 + [100] * 10, [100] * 90 + [0] * 10, ["a"] * 90 + ["b"] * 10
     table = compare(rows(old, range(100), domains), rows(new, range(100), domains))
     assert [row["gain"]["verdict"] for row in table] == ["better", "worse", "better"]
-    assert objections(table) == ["It is clearly worse on b."]
-    assert not objections(compare(rows(old[:90], range(90)), rows(new[:90], range(90))))
+    for passages in (range(100), [*range(90), *[90] * 10]):
+        assert verdict(old, new, passages, domains) == ["It is clearly worse on b."]
+    assert not verdict(old[:90], new[:90], range(90))
     for count in (1, 4):
         passages = [at % count for at in range(90)]
-        [objection] = objections(compare(rows(old[:90], passages), rows(new[:90], passages)))
+        [objection] = verdict(old[:90], new[:90], passages)
         assert "5 passages" in objection
 
 

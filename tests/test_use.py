@@ -46,8 +46,8 @@ def test_a_served_model_answers_as_predict_does_and_outlives_bad_requests(mixtur
         '{"question": 1, "context": "C"}': "needs 'question', as text",
         '{"question": "Q", "context": "C", "domian": "d"}': "did you mean 'domain'",
         '{"question": "Q", "context": "C", "id": {}}': "id must be text",
-        '{"\\ud800": 1}': "unknown field",
-        '{"dataframe_split": {"columns": ["a"], "data": [[]]}}': "a value for each column",
+        '{"domain\\ud800": 1}': "unknown field",
+        '{"dataframe_split": {"columns": ["a"], "data": [[]]}}': "a value for each of",
     }
     with started("model", "serve", mixture, "--port", port):
         eventually(lambda: answers(f"{root}/ping"))

@@ -13,6 +13,8 @@ from fsqa.cli.entry_points import add_entry_points
 from fsqa.cli.terminal import err, printable, reporting
 from fsqa.errors import FsqaError, InputError, describe, is_outage, redact
 
+_BAD_PATHS = (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+
 app = typer.Typer(
     help=fsqa.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
@@ -60,11 +62,11 @@ def main() -> None:
     try:
         app(prog_name="fsqa")
     except Exception as error:
-        if isinstance(error, FsqaError):
+        if isinstance(error, (FsqaError, *_BAD_PATHS)):
             message = f"error: {error}"
         elif is_outage(error):
             message = f"error: {describe(error)}\nOnce that is mended, the same command continues."
         else:
             message = traceback.format_exc()
         err.print(printable(redact(message)), style="red")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(2 if isinstance(error, (InputError, *_BAD_PATHS)) else 1)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date, time, timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from fsqa.data import limits
 from fsqa.errors import InputError
@@ -14,6 +14,17 @@ Record = tuple[str, Mapping[str, Any]]
 
 # Half of an emoji that was cut in two. No tokenizer or file takes one.
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class ShownNumber(NamedTuple):
+    """A spreadsheet's cell. Text is what it shows, and a label or an offset is its value."""
+
+    value: float
+    text: str
+
+
+def unformatted(cell: Any) -> Any:
+    return cell.value if isinstance(cell, ShownNumber) else cell
 
 
 @lru_cache(4096)
@@ -53,6 +64,10 @@ def text_of(value: Any, field: str) -> str:
     """Raises `ValueError` for a value that is not text and never was."""
     if value is None or value != value:
         return ""
+    if isinstance(value, ShownNumber):
+        return value.text
+    if isinstance(value, ValueError):
+        raise ValueError(f"{field}: {value}")
     if isinstance(value, date | time | timedelta):
         raise ValueError(
             f"{field} was turned into the date or time {value}; "

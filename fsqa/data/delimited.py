@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from fsqa.data import limits
 from fsqa.data.columns import Record, at, count_known, header_names
@@ -19,7 +20,7 @@ _LINE_CHARACTERS = 16 * limits.TEXT_CHARACTERS
 csv.field_size_limit(_LINE_CHARACTERS)
 
 
-class DecimalCommaRow(dict[str, str]):
+class SemicolonRow(dict[str, str]):
     """Spreadsheets that part cells with semicolons write decimals with commas."""
 
 
@@ -28,6 +29,10 @@ class _Layout:
     header_line: int
     delimiter: str
     header: list[str]
+    # A row may leave off the cells past this many, which are not read.
+    width: int
+    # Each delimiter is followed by a space.
+    spaced: bool
     quoted: bool = True
 
 
@@ -40,7 +45,7 @@ def delimited_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
         return
     if layout.delimiter == "\t":
         layout = _settle_quoting(file, layout)
-    kind = DecimalCommaRow if layout.delimiter == ";" else dict
+    kind = SemicolonRow if layout.delimiter == ";" else dict
     for line, cells in _rows(file, layout):
         yield f"line {line}", kind(zip(names, cells, strict=False))
 
@@ -55,18 +60,24 @@ def _lines(file: File) -> Iterator[str]:
 
 def _find_header(file: File, wanted: Collection[str]) -> _Layout:
     """The first line, and the delimiter, that give the most of the wanted names."""
-    layouts = [
-        _Layout(number, delimiter, next(csv.reader([line], delimiter=delimiter), []))
-        for number, line in enumerate(list(islice(_lines(file), HEADER_LINES)) or [""], 1)
-        for delimiter in _DELIMITERS
-    ]
+    top = enumerate(list(islice(_lines(file), HEADER_LINES)) or [""], 1)
+    layouts = [_layout(number, line, mark, wanted) for number, line in top for mark in _DELIMITERS]
+    return max(
+        layouts,
+        key=lambda one: (
+            count_known(one.header, wanted),
+            sum(map(bool, one.header)) > 1,
+            -one.header_line,
+        ),
+    )
 
-    def merit(layout: _Layout) -> tuple[int, bool, int]:
-        cells = [cell.strip('" ') for cell in layout.header]
-        return count_known(cells, wanted), sum(map(bool, cells)) > 1, -layout.header_line
 
-    best = max(layouts, key=merit)
-    return replace(best, header=[cell.strip('" ') for cell in best.header])
+def _layout(number: int, line: str, delimiter: str, wanted: Collection[str]) -> _Layout:
+    cells = next(csv.reader([line], delimiter=delimiter), [])
+    header = [cell.strip('" ') for cell in cells]
+    width = max((at for at, name in enumerate(header, 1) if count_known([name], wanted)), default=0)
+    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    return _Layout(number, delimiter, header, max(width, min(sum(map(bool, header)), 2)), spaced)
 
 
 def _settle_quoting(file: File, layout: _Layout) -> _Layout:
@@ -82,6 +93,8 @@ def _settle_quoting(file: File, layout: _Layout) -> _Layout:
             errors.append(error)
     if not counts:
         raise errors[-1]
+    if len(layout.header) == 1:  # Any line is a row there, so more rows prove nothing.
+        return counts[0][1]
     return max(counts, key=lambda counted: counted[0])[1]
 
 
@@ -89,14 +102,14 @@ def _rows(file: File, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
     """Each row with its first line's number. Empty rows and repeats of the header are layout."""
     body = islice(_lines(file), layout.header_line, None)
     quoting = csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE
-    reader = csv.reader(body, delimiter=layout.delimiter, quoting=quoting, strict=True)  # type: ignore[arg-type]
+    dialect: dict[str, Any] = {"quoting": quoting, "skipinitialspace": layout.spaced}
+    reader = csv.reader(body, delimiter=layout.delimiter, strict=True, **dialect)
     header, line = layout.header, layout.header_line + 1
-    width = max(number for number, name in enumerate(header, 1) if name)
     try:
         for cells in reader:
             if "".join(cells).strip() and [cell.strip("\ufeff ") for cell in cells] != header:
-                if len(cells) < width or "".join(cells[len(header) :]).strip():
-                    cause = f"has {len(cells)} cells, and the header has {width}"
+                if len(cells) < layout.width or "".join(cells[len(header) :]).strip():
+                    cause = f"has {len(cells)} cells, and the header has {len(header)}"
                     raise at(file, f"line {line}", cause)
                 yield line, cells
             line = layout.header_line + reader.line_num + 1

@@ -4,7 +4,7 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -21,6 +21,8 @@ class Example:
     answers: tuple[str, ...] = ()
     # Where the answers stand in the context, end exclusive. Training uses the first.
     spans: tuple[Span, ...] = ()
+    # Its file's name stands in for a domain, and may name none, as "questions.csv" does.
+    domain_from_file: bool = field(default=False, compare=False)
 
     @property
     def unanswerable(self) -> bool:

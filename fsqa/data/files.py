@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 # A path, or a URL as text.
 Source = Path | str
 
-# Also what Office and Windows hide.
-_HIDDEN = re.compile(r"(\.|~\$).*|thumbs\.db|desktop\.ini", re.I)
+# Also what Office and Windows hide, and what describes a data set.
+_HIDDEN = re.compile(r"(\.|~\$).*|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.md|\.txt)?", re.I)
 _EXTENSIONS = re.compile(r"(\.(json|jsonl|ndjson|csv|tsv|txt|xlsx|xlsm|parquet|gz))+$", re.I)
 
 
@@ -83,7 +83,7 @@ class File:
     def text(self) -> Iterator[TextIO]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         try:
-            with self.path.open(encoding=encoding) as stream:
+            with self.path.open(encoding=encoding, newline="") as stream:
                 yield stream
         except UnicodeError:
             raise InputError(

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from fsqa.data.columns import mended, text_of
+from fsqa.data.columns import mended, text_of, unformatted
 from fsqa.data.examples import Span
 from fsqa.data.offsets import find_answer
 
+# numpy prints an array with no commas, and Python would join its strings.
+_LITERAL = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+|\})(\s+(?=['"\d{]))?""")
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 
 
@@ -49,6 +51,7 @@ def _unquoted(cell: Any, context: str) -> Any:
     if not isinstance(cell, str) or not cell.startswith(("[", "{")) or cell in context:
         return cell
     plain = re.sub(r"(?s)array\((\[.*?\])(,\s*dtype=[^)]*)?\)", r"\1", cell[:100_000])
+    plain = _LITERAL.sub(lambda found: found[1] + "," * bool(found[2]), plain)
     try:
         return ast.literal_eval(plain)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -70,7 +73,7 @@ def _answers(value: Any, start: Any) -> list[tuple[str, int | None]]:
 
 def _offset(value: Any) -> int | None:
     """Tools write -1 for an offset that they do not know."""
-    if not (text := text_of(value, "answer_start").strip()):
+    if not (text := text_of(unformatted(value), "answer_start").strip()):
         return None
     # Not "1.000" or "1,000", which may be either one or a thousand.
     plain = re.fullmatch(r"-?\d{1,9}([.,]00?)?|\d([.,]\d+)?e\+?0?\d", text, re.I)
@@ -82,7 +85,13 @@ def _offset(value: Any) -> int | None:
 def _detected(value: Any, context: str) -> list[Span]:
     """MRQA's ends are inclusive, and its spans need not spell any of its answers."""
     try:
-        pairs = [pair for found in _listed(value) for pair in found["char_spans"]]
+        pairs = [
+            pair
+            for found in _listed(value)
+            for at in found["char_spans"]
+            # Hugging Face's copy has a list of starts and one of ends.
+            for pair in (zip(at["start"], at["end"], strict=True) if isinstance(at, dict) else [at])
+        ]
         spans = [(int(start), int(end) + 1) for start, end in pairs]
     except (KeyError, TypeError, ValueError):
         raise ValueError("detected_answers needs `char_spans`, as [start, end] pairs") from None

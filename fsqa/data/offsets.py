@@ -12,6 +12,7 @@ from fsqa.data.examples import Span
 _LOOK_ALIKES = ("'\u2018\u2019", '"\u201c\u201d', "-\u2010\u2011\u2013\u2014")
 # A letter of a script that puts spaces between its words.
 _LETTER = "[^\\W\\d_\u0e00-\U0010ffff]"
+_JOINED = re.compile(rf"(?<={_LETTER}){_LETTER}|(?<=\d)\d|(?<=\d)[.,]\d|(?<=\d[.,])\d")
 
 
 def find_answer(answer: str, context: str, offset: int | None) -> tuple[Span, bool] | None:
@@ -65,8 +66,11 @@ def _loosely(text: str) -> str:
 
 
 def _nearest(spans: list[Span], context: str, offset: int | None) -> Span | None:
-    """With no offset it is the first that is not part of a longer word or number."""
-    if offset is not None:
-        return min(spans, key=lambda span: abs(span[0] - offset), default=None)
-    joined = re.compile(rf"(?<={_LETTER}){_LETTER}|(?<=\d)\d|(?<=\d)[.,]\d|(?<=\d[.,])\d")
-    return next((span for span in spans if not any(joined.match(context, at) for at in span)), None)
+    """Part of a longer word or number counts as further off, and with no offset not at all."""
+
+    def partial(span: Span) -> bool:
+        return any(_JOINED.match(context, edge) for edge in span)
+
+    if offset is None:
+        return next((span for span in spans if not partial(span)), None)
+    return min(spans, key=lambda span: abs(span[0] - offset) + 20 * partial(span), default=None)

@@ -119,13 +119,15 @@ def _file_questions(
         raise InputError(f"{source}: holds no questions")
 
 
-def to_example(fields: Mapping[str, Any], default_id: str, default_domain: str = "") -> Example:
+def to_example(fields: Mapping[str, Any], default_id: str, file_name: str = "") -> Example:
     """Raises `ValueError`. The passage keeps every character, since offsets count them."""
     question, context, name, domain = (
         mended(text_of(fields.get(part), part)) for part in ("question", "context", "id", "domain")
     )
-    domain = unicodedata.normalize("NFC", domain.strip()) or default_domain
-    return Example(question.strip(), context, name.strip() or default_id, domain)
+    name, domain = name.strip() or default_id, unicodedata.normalize("NFC", domain.strip())
+    return Example(
+        question.strip(), context, name, domain or file_name, domain_from_file=not domain
+    )
 
 
 class _Walk:

@@ -17,6 +17,11 @@ from fsqa.errors import InputError
 
 # Not a table whose title starts with a bracket, such as "[draft] questions".
 _JSON_START = re.compile(r'\s*(\{|\[\s*[\[\]{"])')
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an old or locked Excel file; save it as xlsx with no password",
+    **dict.fromkeys((b"ARROW1", b"\xff\xff\xff\xff"), "an Arrow file; save it as Parquet"),
+    **dict.fromkeys((b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"), "not gzip; unpack it first"),
+}
 _VISIBLE = re.compile(r"\S")
 
 
@@ -26,8 +31,9 @@ def read_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
         return _parquet_records(file)
     if file.starts_with(b"PK\x03\x04"):
         return sheet_records(file, wanted)
-    if file.starts_with(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{file}: an old or locked Excel file; save it as xlsx with no password")
+    for magic, advice in _OTHER_FORMATS.items():
+        if file.starts_with(magic):
+            raise InputError(f"{file}: {advice}")
     with file.text() as stream:
         if "\0" in (start := stream.read(4096))[:4]:
             raise UnicodeError
@@ -44,6 +50,25 @@ def _objects(file: File, place: str, value: Any) -> Iterator[Record]:
         if not isinstance(item, dict):
             raise at(file, inner, f"expected a JSON object, not {item!r:.60}")
         yield inner, item
+
+
+def as_rows(value: Any) -> Any:
+    """The rows of a table in one of pandas' other JSON layouts. Anything else stays as it is."""
+    if not isinstance(value, dict) or not value:
+        return value
+    if isinstance(names := value.get("columns"), list) and isinstance(value.get("data"), list):
+        if not all(isinstance(row, list) and len(row) == len(names) for row in value["data"]):
+            raise ValueError("each row of `data` needs a value for each of `columns`")
+        return [dict(zip(map(str, names), row, strict=True)) for row in value["data"]]
+    kinds = set(map(type, value.values()))
+    if value.keys() & {"data", "paragraphs", "header"} or kinds not in ({list}, {dict}):
+        return value
+    if all(name.isdecimal() for name in value):
+        return list(value.values())
+    columns = [c if isinstance(c, dict) else dict(enumerate(c)) for c in value.values()]
+    if any(column.keys() != columns[0].keys() for column in columns):
+        raise ValueError("the columns differ in length")
+    return [dict(zip(value, (c[row] for c in columns), strict=True)) for row in columns[0]]
 
 
 def nested(file: File, place: str, name: str, value: Any) -> Iterator[Record]:
@@ -71,7 +96,7 @@ def _json_values(file: File) -> Iterator[tuple[str, Any]]:
         for number, text, alone in _json_texts(file, stream):
             place = "" if alone else f"line {number}"
             try:
-                values = list(_decoded(text))
+                values = list(map(as_rows, _decoded(text)))
             except json.JSONDecodeError as error:
                 place = f"line {number + error.lineno - 1}, column {error.colno}"
                 raise at(file, place, f"not valid JSON: {error.msg}") from None

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from fsqa.data import limits
-from fsqa.data.columns import Record, count_known, header_names
+from fsqa.data.columns import Record, ShownNumber, count_known, header_names
 from fsqa.data.delimited import HEADER_LINES
 from fsqa.data.files import File, require_size
 from fsqa.errors import InputError
@@ -22,6 +22,8 @@ _BROKEN = (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeE
 def sheet_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
     try:
         with zipfile.ZipFile(file.path) as archive:
+            if not any(name.startswith("xl/") for name in archive.namelist()):
+                raise InputError(f"{file}: an archive, not an xlsx workbook; unpack it first")
             size = sum(member.file_size for member in archive.infolist())
         require_size(file, "unpacks to", size, limits.unpacked_bytes(file.path.stat().st_size))
         with file.path.open("rb") as stream:
@@ -88,11 +90,26 @@ def _rows(sheet: Any, stream: Any) -> Iterator[list[Any]]:
 
 
 def _value(cell: Any, formula: tuple[Any, ...]) -> Any:
-    # Text that starts with "=" is stored as a formula, whose result is missing or an error.
-    if formula and (cell.value is None or cell.data_type == "e"):
-        return formula[0]
-    if isinstance(cell.value, int | float) and cell.number_format.endswith("%"):
-        return f"{cell.value * 100:.12g}%"
-    if isinstance(cell.value, str):  # Excel's spelling of a carriage return.
-        return cell.value.replace("_x000D_", "\r")
-    return cell.value
+    value, typed = cell.value, next(iter(formula), cell.value)
+    # Text that starts with "=" is stored as a formula, with no result or with this one.
+    if value == "#NAME?" or (value is None and cell.data_type != "str"):
+        return typed
+    if cell.data_type == "e" and typed != value:
+        return ValueError(f"the formula {typed} gives {value}")
+    if isinstance(value, str):  # Excel's spelling of a carriage return.
+        return value.replace("_x000D_", "\r")
+    if type(value) in (int, float) and (shown := _shown(value, cell.number_format)):
+        return ShownNumber(value, shown)
+    return value
+
+
+def _shown(number: float, style: str) -> str | None:
+    """Excel stores a typed 007, 4.0, 15% or $1,200.50 as a number and a format."""
+    section = re.sub(r"\[\$([^\]-]*)[^\]]*\]", r"\1", style.partition(";")[0])
+    plain = re.sub(r'[_*].|\[.*?\]|["\\]', "", section)
+    if not (parts := re.fullmatch(r"([^#0?/]*)([#,]*)(0[0,]*)(?:\.(0+))?([^#0?/]*)", plain)):
+        return None
+    before, optional, whole, decimals, after = parts.groups("")
+    width = len(whole) + len(decimals) + bool(decimals)
+    digits = f"0{width}{',' * (',' in optional + whole)}.{len(decimals)}f"
+    return f"{before}{number * (100 if '%' in after else 1):{digits}}{after}".strip()

@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from fsqa.data.columns import Record, at, find_columns, mended, text_of
-from fsqa.data.delimited import DecimalCommaRow
+from fsqa.data.columns import Record, at, find_columns, mended, text_of, unformatted
+from fsqa.data.delimited import SemicolonRow
 from fsqa.data.examples import Seen, digest, text_key
 from fsqa.data.files import File, Source, list_files, opened
 from fsqa.data.records import nested, read_records
@@ -24,8 +24,9 @@ log = logging.getLogger(__name__)
 
 Label = int | float | str
 
-# "1" and "1.0" are one class, and "007" is a name.
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
+# "1" and "1.0" are one class, and "007" and "1.10" are names.
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.(0+|\d*[1-9]))?")
+_DECIMAL = re.compile(r"^-?\d+([.,])\d+$")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ def read_tasks(tasks: str) -> dict[str, TaskSpec]:
     if tasks.startswith("{"):
         return TasksFile.parse({"tasks": parse_yaml(tasks, "tasks")}).tasks
     path = Path(tasks).expanduser()
+    if re.search(r"\.(csv|tsv|jsonl|xlsx|parquet|gz)$", tasks, re.I):
+        raise InputError(f"{tasks}: give a tasks file (YAML) that names this file and its columns")
     return TasksFile.parse(read_settings(locate(path)), path.parent, str(path)).tasks
 
 
@@ -76,6 +79,11 @@ def _load_task(name: str, spec: TaskSpec, earlier: Seen) -> TaskData:
         # By text, so that a repeated one cannot be on both sides.
         keys = sorted({example.key for example in train.examples})
         aside = set(keys[: math.ceil(len(keys) * DEV_SHARE)])
+        if spec.kind == "classification":  # Every class has to stay in training.
+            left = {e.label for e in train.examples if e.key not in aside}
+            aside -= {e.key for e in train.examples if e.label not in left}
+        if not aside:
+            raise InputError(f"{train.source}: too few rows to set any aside; give a dev file")
         dev = TextSplit(train.source, [e for e in train.examples if e.key in aside])
         train = replace(train, examples=[e for e in train.examples if e.key not in aside])
     labels = {example.label for example in train.examples}
@@ -90,7 +98,7 @@ def _load_task(name: str, spec: TaskSpec, earlier: Seen) -> TaskData:
     test = None
     if spec.test:
         examples = list(read_texts(name, spec, "test"))
-        if any(example.label is not None for example in examples):
+        if _has_labels(examples):
             test = labelled_texts(spec.test, spec, examples)
         else:
             log.info("%s: has no labels, so it will not be scored", spec.test)
@@ -115,11 +123,17 @@ def load_split(task: str, spec: TaskSpec, use: str) -> TextSplit:
 
 def labelled_texts(source: str, spec: TaskSpec, examples: list[TextExample]) -> TextSplit:
     """The rows that have a label. The rest are counted as skipped."""
-    if not (labelled := [example for example in examples if example.label is not None]):
+    labelled = [example for example in examples if example.label is not None]
+    if not _has_labels(labelled):
         raise InputError(f"{source}: there are no labels in a column called {spec.label!r}")
     if skipped := len(examples) - len(labelled):
         log.warning("%s: rows skipped for having no label or no text: %d", source, skipped)
     return TextSplit(source, labelled, skipped=skipped)
+
+
+def _has_labels(examples: list[TextExample]) -> bool:
+    """Hugging Face's test sets have -1 throughout."""
+    return any(example.label not in (None, -1) for example in examples)
 
 
 def read_texts(task: str, spec: TaskSpec, use: str) -> Iterator[TextExample]:
@@ -135,6 +149,7 @@ def file_texts(
     wanted = [*spec.text, spec.label, "id"]
     columns_of = cache(lambda names: find_columns(names, {name: [name] for name in wanted}))
     count, has_labels = 0, False
+    marks: set[str] = set()
     with opened(source, spec.encoding) as file:
         for place, record in text_records(file, wanted):
             try:
@@ -142,8 +157,11 @@ def file_texts(
                 for name in (name for name in spec.text if name not in cells):
                     raise ValueError(_no_column(name, record))
                 texts = tuple(mended(text_of(cells[name], name)).strip() for name in spec.text)
-                cell = mended(text_of(cells.get(spec.label), spec.label)).strip()
-                comma = isinstance(record, DecimalCommaRow)
+                cell = mended(text_of(unformatted(cells.get(spec.label)), spec.label)).strip()
+                comma = isinstance(record, SemicolonRow)
+                marks.update(found[1] for found in _DECIMAL.finditer(cell))
+                if len(marks) > 1 and spec.kind == "regression":
+                    raise ValueError("the labels mix decimal commas with points; use one kind")
                 # A row with no text is a total or a note, and has nothing to learn from.
                 label = _label(cell, spec.kind, comma) if cell and any(texts) else None
                 name = text_of(cells.get("id"), "id").strip()
@@ -168,6 +186,8 @@ def _no_column(name: str, record: Mapping[str, Any]) -> str:
 
 
 def _label(cell: str, kind: str, decimal_comma: bool) -> Label:
+    # Elsewhere a comma before three digits may part the thousands.
+    decimal_comma |= kind == "regression" and not re.search(r",\d{3}$", cell)
     numeral = cell.replace(",", ".") if decimal_comma else cell
     if kind == "classification":
         if not _PLAIN_NUMBER.fullmatch(numeral):

@@ -1,6 +1,7 @@
 """The `compose-moe` entry point."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
@@ -31,12 +32,6 @@ class Candidate:
     run: Run
     # The expert alone on its base.
     model: Mixture
-    # A sample of what it was trained on, with every domain in it.
-    train: list[Example]
-
-    @property
-    def domains(self) -> list[str]:
-        return list(by_domain(self.train))
 
 
 def compose_moe(params: ComposeParams, context: Context) -> Run:
@@ -73,7 +68,7 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
             log.info(
                 "%s: chose %s", domain, f"the run {best.run_id}" if best.run_id else "the base"
             )
-        train = [e for c in candidates for e in c.train if e.domain in routes]
+        train = [e for c in candidates for e in read_examples(c.run, "train") if e.domain in routes]
         gate = LearnedGate.fitted(list(dict.fromkeys(train)))
         mixture = Mixture(base, windowing, routes, fallback, seen, params.gate, gate)
 
@@ -110,7 +105,7 @@ def _expert_runs(params: ComposeParams) -> list[Run]:
 def _candidate(run: Run, bench: Workbench, runtime: Runtime) -> Candidate:
     if run.tags.get(ENTRY_POINT) != ExpertParams.entry_point:
         raise InputError(f"experts: {run.id} is not a run of train-expert")
-    return Candidate(run, bench.mixture(run.id, runtime), read_examples(run, "train"))
+    return Candidate(run, bench.mixture(run.id, runtime))
 
 
 def _require_compatible(candidates: list[Candidate]) -> None:
@@ -133,7 +128,7 @@ def _require_compatible(candidates: list[Candidate]) -> None:
 
 def _contenders(domain: str, candidates: list[Candidate]) -> list[Mixture]:
     """Those trained on the domain; for a domain that none was trained on, all of them."""
-    return [c.model for c in [c for c in candidates if domain in c.domains] or candidates]
+    return [c.model for c in [c for c in candidates if domain in c.model.domains] or candidates]
 
 
 def _dev_and_test(
@@ -151,11 +146,11 @@ def _dev_and_test(
         tests = [splits.test for splits in own if splits.test]
         test = test or (_united(tests, "test") if tests else None)
     for candidate in candidates:
-        require_routable(candidate.domains, dev)
+        require_routable(candidate.model.domains, dev)
     return dev, test
 
 
-def require_routable(domains: list[str], dev: Split) -> None:
+def require_routable(domains: Sequence[str], dev: Split) -> None:
     if not set(domains) & set(dev.domains):
         raise InputError(
             f"a mixture is chosen domain by domain, but train has {', '.join(domains)} and dev "

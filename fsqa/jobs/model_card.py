@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fsqa.stats.wording import comparison_table, evidence_in_words
+from fsqa.stats.wording import comparison_table, evidence_in_words, winners_table
 from fsqa.tracking.registry import decisions_on, describe_version, find_version, run_of
-from fsqa.tracking.runs import ENTRY_POINT, STUDY, Run
+from fsqa.tracking.results import STUDY_RESULTS
+from fsqa.tracking.runs import ENTRY_POINT, PARENT, STUDY, Run
 
 _DATA = "fsqa.data."
 _COUNTS = ("examples", "repaired", "skipped", "left_out", "digest")
@@ -58,7 +59,21 @@ def _origin(run: Run) -> list[str]:
         "## Scores",
         "The dev examples chose this model, so its dev scores flatter it.",
         _table(["metric", "value"], ((k, f"{v:.4g}") for k, v in sorted(scores.items()))),
+        *_corrected(run),
     ]
+
+
+def _corrected(run: Run) -> list[str]:
+    """For a study's model or one of its winners."""
+    study = Run(parent) if (parent := run.tags.get(PARENT)) else None
+    if not study or STUDY_RESULTS not in study.list_files():
+        return []
+    results = study.read_json(STUDY_RESULTS)
+    if run.id != (results["model"] or {}).get("run_id"):
+        best = {name: one for name, one in results["best"].items() if one["run_id"] == run.id}
+        results |= {"best": best, "overall": None}
+    headers, rows = winners_table(results)
+    return ["With the luck of being picked taken out:", _table(headers, rows)] if rows else []
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -106,7 +106,8 @@ def _examples(
     model: Model, data: str, given: dict[str, str], split: str, files: FileOptions
 ) -> Iterable[Example | TextExample]:
     if not isinstance(model, MultitaskModel):
-        return (replace(example, **given) for example in stream_questions(data, files))  # type: ignore[arg-type]
+        label: dict[str, Any] = {**given, "domain_from_file": False} if given else {}
+        return (replace(example, **label) for example in stream_questions(data, files))
     tasks = read_tasks(data)
     names = [given["task"]] if given else list(tasks)
     for name in names:

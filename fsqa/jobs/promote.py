@@ -139,14 +139,14 @@ def _examine(
 
     log.info("scoring %d held-out examples", len(held_out))
     rows = candidate.evaluate(held_out).rows
-    table = compare(_rival_rows(candidate, rival, held_out, rows), rows)
+    table = compare(old := _rival_rows(candidate, rival, held_out, rows), rows)
     fingerprint = digest(sorted({example.key for example in examples}))
     earlier = (d for v in registry.versions_of(name) for d in registry.decisions_on(v))
     base = "base" if isinstance(candidate, Mixture) else "usual label"
     return {
         "against": f"champion (version {champion})" if champion else base,
         "table": table,
-        "objections": objections(table) + _dropped(candidate, rival, table),
+        "objections": objections(old, rows, table) + _dropped(candidate, rival, table),
         "data": {
             "source": data or "its run's test split",
             "digest": fingerprint,
@@ -157,11 +157,16 @@ def _examine(
     }, True
 
 
-def objections(table: Sequence[dict[str, Any]]) -> list[str]:
-    """Why a comparison does not show a better model."""
+def objections(old: Rows, new: Rows, table: Sequence[dict[str, Any]]) -> list[str]:
+    """Why `table`, which compares the rows, does not show a better model."""
     *parts, whole = table
+    # A few passages can prove nothing, harm included, so there each question counts on its own.
+    alone = compare(old, [{**row, "passage": row["key"]} for row in new])
     found = [
-        f"It is clearly worse on {p['part']}." for p in parts if p["gain"]["verdict"] == "worse"
+        f"It is clearly worse on {part['part']}."
+        for part, by_question in zip(parts, alone, strict=False)
+        if (by_question if part["passages"] < FEWEST_PASSAGES else part)["gain"]["verdict"]
+        == "worse"
     ]
     if whole["passages"] < FEWEST_PASSAGES:
         return [f"It takes {FEWEST_PASSAGES} passages or texts to show a gain.", *found]
@@ -174,12 +179,16 @@ def _dropped(candidate: Model, rival: Model | None, table: list[dict[str, Any]])
     """What only the champion was trained for, and the data could not show the loss of."""
 
     def skills(model: Model) -> set[str]:
-        return set(model.routes if isinstance(model, Mixture) else model.tasks)
+        return set(model.domains if isinstance(model, Mixture) else model.tasks)
 
-    lost = skills(rival) - skills(candidate) - {row["part"] for row in table[:-1]} if rival else ()
-    return [
-        f"The champion covers {name}, which neither it nor the data has." for name in sorted(lost)
-    ]
+    tested = {row["part"] for row in table[:-1]}
+    # A lone expert's domain may be only a file's name, unless the data goes by such names too.
+    if not rival or (
+        isinstance(rival, Mixture) and not (rival.routes or tested & skills(candidate))
+    ):
+        return []
+    lost = sorted(skills(rival) - skills(candidate) - tested)
+    return [f"The champion covers {name}, which neither it nor the data has." for name in lost]
 
 
 def _rival_rows(candidate: Model, rival: Model | None, examples: list[Any], rows: Rows) -> Rows:

@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from fsqa.data.records import as_rows
 from fsqa.errors import InputError, describe
 from fsqa.jobs.use import load_model
 from fsqa.loopback import HOST, bound_socket
@@ -72,18 +73,11 @@ def _records(body: bytearray) -> list[Any]:
         value = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not valid JSON: {error}") from None
-    match value:
-        case {"dataframe_records": rows} | {"instances": rows} | {"inputs": rows}:
-            value = rows
-        case {"dataframe_split": {"columns": list(names), "data": list(rows)}}:
-            try:
-                return [dict(zip(names, row, strict=True)) for row in rows]
-            except (TypeError, ValueError):
-                raise InputError(
-                    "dataframe_split: each row needs a value for each column"
-                ) from None
-    if isinstance(value, dict) and value and all(isinstance(v, list) for v in value.values()):
-        if len({len(column) for column in value.values()}) > 1:
-            raise InputError("the columns differ in length")
-        return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
-    return value if isinstance(value, list) else [value]
+    for wrapper in ("dataframe_records", "dataframe_split", "instances", "inputs"):
+        if isinstance(value, dict) and wrapper in value:
+            value = value[wrapper]
+    try:
+        rows = as_rows(value)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return rows if isinstance(rows, list) else [rows]

@@ -54,6 +54,7 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
             max_answer_length=task.max_answer_length,
             null_threshold=kept.report.dev.metrics.get("null_threshold"),
             run_id=run.id,
+            trained_on=domains,
         )
         model = Mixture(base, params, {}, expert, splits.seen)
         with run.logging_folder(WEIGHTS) as folder:

@@ -53,6 +53,11 @@ class Mixture:
     def experts(self) -> list[Expert]:
         return list(dict.fromkeys(filter(None, [*self.routes.values(), self.fallback])))
 
+    @property
+    def domains(self) -> Sequence[str]:
+        """Those that it was made for."""
+        return list(self.routes) or self.experts[0].trained_on
+
     def base_alone(self) -> "Mixture":
         """What the experts have to beat. It allows answers as long as theirs."""
         length = max(expert.max_answer_length for expert in self.experts)
@@ -62,30 +67,29 @@ class Mixture:
 
     def weigh(self, examples: Sequence[Example]) -> list[Weights]:
         """The gate: g_i(x)."""
-        labelled = {domain: self._by_label(domain) for domain in {e.domain for e in examples}}
-        unsure = [example for example in examples if not labelled[example.domain]]
+        known = [self._by_label(example) for example in examples]
+        unsure = [example for example, expert in zip(examples, known, strict=True) if not expert]
         guesses = iter(self._by_text(unsure) if unsure else ())
-        return [{x: 1.0} if (x := labelled[e.domain]) else next(guesses) for e in examples]
+        return [{expert: 1.0} if expert else next(guesses) for expert in known]
 
-    def _by_label(self, domain: str) -> Expert | None:
+    def _by_label(self, example: Example) -> Expert | None:
         """None leaves it to the learned gate."""
+        domain = example.domain
         if not self.routes:
             return self.fallback
-        if self.gate != "learned" and domain in self.routes:
-            return self.routes[domain]
-        if self.gate == "learned" or (self.gate == "auto" and not (domain and self.fallback)):
+        if self.gate == "learned":
             return None
-        if not self.fallback:
+        if domain in self.routes:
+            return self.routes[domain]
+        unlabelled = not domain or example.domain_from_file
+        by_text = self.gate == "auto" and (unlabelled or not self.fallback)
+        if not (by_text or self.fallback):
             raise InputError(f"no expert for the domain {domain!r}; {suggest(domain, self.routes)}")
-        if domain not in self._warned and len(self._warned) < 100:
+        if domain and domain not in self._warned and len(self._warned) < 100:
             self._warned.add(domain)
-            log.warning(
-                "no expert for the domain %r, so the base answers; "
-                "`--gate learned` picks among %s by the text",
-                domain,
-                ", ".join(self.routes),
-            )
-        return self.fallback
+            instead = "the learned gate picks one" if by_text else "the base answers"
+            log.warning("no expert for %r, only %s, so %s", domain, ", ".join(self.routes), instead)
+        return None if by_text else self.fallback
 
     def _by_text(self, examples: Sequence[Example]) -> list[Weights]:
         assert self.learned

@@ -24,6 +24,7 @@ class Expert:
     null_threshold: float | None = None
     # The run that trained it; None for the base itself.
     run_id: str | None = None
+    trained_on: Sequence[str] = ()
 
 
 class Panel:

@@ -34,6 +34,7 @@ def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
             {
                 "name": expert.name,
                 "run_id": expert.run_id,
+                "trained_on": expert.trained_on,
                 "weights": weights,
                 "frozen": expert.reader.encoder.frozen,
                 "max_answer_length": expert.max_answer_length,
@@ -75,6 +76,7 @@ def load_mixture(
             entry["max_answer_length"],
             entry["null_threshold"],
             entry["run_id"],
+            entry["trained_on"],
         )
         for entry in manifest["experts"]
     ]

@@ -132,6 +132,7 @@ class Selection:
         It is `base`'s plain score plus the gain, which varies far less between resamples.
         """
         gain, error = self.gain(trials, [[[base]]]), self._error(self._picked(trials))
+        error = math.hypot(error, self.plain(base) - self._outside[:, base].mean())
         return Estimate(self.plain(base) + gain.value, error, self._freedom)
 
     def gain(self, trials: Trials, others: Trials) -> Estimate:

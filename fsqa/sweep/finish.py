@@ -1,11 +1,13 @@
 """After the last trial: the final model, its registration and its promotion."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 
-from fsqa.errors import FsqaError
+from fsqa.errors import FsqaError, InputError
 from fsqa.jobs.compose_moe import compose_moe
 from fsqa.jobs.context import Context
+from fsqa.jobs.model_card import write_card
 from fsqa.jobs.promote import promote_model, register_model
 from fsqa.jobs.trainers import publish_trial
 from fsqa.jobs.workbench import Workbench
@@ -18,6 +20,7 @@ from fsqa.sweep.target import ALL
 from fsqa.sweep.worker import keep_best
 from fsqa.tracking.project import OWN
 from fsqa.tracking.registry import decisions_on, find_version
+from fsqa.tracking.results import STUDY_RESULTS
 from fsqa.tracking.runs import Run, safe_key
 
 log = logging.getLogger(__name__)
@@ -67,7 +70,10 @@ def promote(model: dict[str, Any], plan: Plan) -> dict[str, Any]:
 
 def summarise(results: dict[str, Any], parent: Run) -> None:
     """Puts the outcome on the study's own run, where the UI shows it first."""
-    parent.log_json("results.json", results)
+    parent.log_json(STUDY_RESULTS, results)
+    if (model := results["model"]) and model["version"]:
+        with suppress(InputError):  # The user may have deleted the version since.
+            write_card(model["name"], model["version"])
     figures, logged = dict(results["scores"]), parent.fetch().data.metrics
     for name, best in [*results["best"].items(), (ALL, results["overall"])]:
         if best and best["gain"]:

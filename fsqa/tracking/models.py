@@ -39,7 +39,8 @@ _REQUIREMENTS = (
 
 def _columns(required: dict[str, Any], optional: tuple[str, ...] = ()) -> Schema:
     columns = [ColSpec(kind, name) for name, kind in required.items()]
-    return Schema([*columns, *(ColSpec("string", name, required=False) for name in optional)])
+    # Of any type, since ids may be numbers, and pandas makes a blank column one of floats.
+    return Schema([*columns, *(ColSpec(AnyType(), name, required=False) for name in optional)])
 
 
 _QA_SIGNATURE = ModelSignature(

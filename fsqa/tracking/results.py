@@ -1,6 +1,7 @@
 """The examples and the per-example scores that a run keeps among its artifacts."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 from fsqa.data.examples import Example
@@ -8,6 +9,7 @@ from fsqa.data.texts import TextExample
 from fsqa.stats.comparison import Rows, compare, paired
 from fsqa.tracking.runs import Run
 
+STUDY_RESULTS = "results.json"
 REPLACEMENTS = "replacements.json"
 
 
@@ -41,12 +43,9 @@ def compare_scores(old: Rows, new: Rows) -> list[dict[str, Any]]:
 def log_examples(run: Run, use: str, examples: Sequence[Example | TextExample]) -> None:
     """Each passage is stored once."""
     passages: dict[str, int] = {}
-    rows = [
-        [e.question, passages.setdefault(e.context, len(passages)), e.id, e.domain, e.answers]
-        if isinstance(e, Example)
-        else [e.task, e.texts, e.label, e.id]
-        for e in examples
-    ]
+    rows = [{field.name: getattr(e, field.name) for field in fields(e)} for e in examples]
+    for row in (row for row in rows if "context" in row):
+        row["context"] = passages.setdefault(row["context"], len(passages))
     run.log_json(f"examples/{use}.json", {"passages": list(passages), "rows": rows})
 
 
@@ -55,7 +54,11 @@ def read_examples(run: Run, use: str) -> list[Any]:
     if (path := f"examples/{use}.json") not in run.list_files("examples"):
         return []
     stored = run.read_json(path)
-    passages, rows = stored["passages"], stored["rows"]
-    if passages:
-        return [Example(q, passages[at], name, domain, tuple(a)) for q, at, name, domain, a in rows]
-    return [TextExample(task, tuple(texts), label, name) for task, texts, label, name in rows]
+    rows = [{name: _frozen(value) for name, value in row.items()} for row in stored["rows"]]
+    if passages := stored["passages"]:
+        return [Example(**row | {"context": passages[row["context"]]}) for row in rows]
+    return [TextExample(**row) for row in rows]
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,6 +1,7 @@
 """Opening and asking a saved model of either kind. MLflow is not needed for that."""
 
 from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,8 @@ def _example(model: Model, record: Mapping[str, Any], number: str) -> Example | 
         (("question", "context"), "domain") if reads else (("task", "text"), "text_pair")
     )
     for name in record.keys() - (known := {*needed, optional, "id"}):
-        raise ValueError(f"unknown field {name!r}; {suggest(str(name), known)}")
+        if get_close_matches(str(name), known, cutoff=0.8):  # Other fields are the caller's own.
+            raise ValueError(f"unknown field {name!r}; {suggest(str(name), known)}")
     for name in (name for name in needed if not isinstance(record.get(name), str)):
         raise ValueError(f"needs {name!r}, as text")
     if reads:
