@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
-from sklearn.metrics import f1_score
 
 from fsqa.multitask.heads import Head
 
@@ -21,6 +20,8 @@ def score_tasks(
     heads: Sequence[Head], outcomes: Sequence[tuple[int, float, float]]
 ) -> dict[str, float]:
     """From each example's (task index, target, predicted target). `score` is the tasks' mean."""
+    from sklearn.metrics import f1_score  # It takes half a second, which readers are spared.
+
     tasks, targets, predictions = np.array(outcomes).T
     metrics = {}
     present = [(at, head) for at, head in enumerate(heads) if at in tasks]
