@@ -1,6 +1,9 @@
 """Where, and in what precision, the arithmetic runs."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
+from functools import cache
 
 import psutil
 import torch
@@ -16,8 +19,8 @@ class Runtime:
 
     @property
     def token_budget(self) -> int:
-        """Tokens in a micro-batch: a CPU wants its cache to hold one, a GPU wants to be full."""
-        return {"cpu": 1536, "mps": 4096}.get(self.device.type, 16384)
+        """Tokens in a micro-batch: larger ones multiply faster, and take more memory."""
+        return {"cpu": 3072, "mps": 4096}.get(self.device.type, 16384)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
@@ -45,6 +48,18 @@ def choose_runtime(hardware: Hardware) -> Runtime:
     device = torch.device(best if hardware.device == "auto" else hardware.device)
     if (device.index or 0) >= counts[device.type]:
         raise InputError(f"device: this machine has no {hardware.device}")
+    if device.type == "cpu":
+        _reuse_freed_memory()
     native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     bf16 = native_bf16 if hardware.precision == "auto" else hardware.precision == "bf16"
     return Runtime(device, bf16 and not hardware.needs_fp32)
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """glibc hands each large tensor back to the system, so every step would fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
