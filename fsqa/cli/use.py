@@ -1,8 +1,9 @@
 """`fsqa evaluate` and `fsqa predict`."""
 
+import shutil
 import sys
-from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Annotated, Any
 
 import typer
@@ -13,8 +14,6 @@ from fsqa.cli.output import Json, emit, say, table
 from fsqa.data.predictions import Format, write_predictions
 
 app = typer.Typer()
-
-_ROWS_IN_A_TABLE = 500
 
 
 @app.command(rich_help_panel="Models")
@@ -66,11 +65,15 @@ def predict(
         emit(done, as_json, lambda _: say(f"Wrote {done['count']:,} predictions to {output}"))
         return
     rows = fsqa.stream_predictions(model, data, distinct_ids=format == "squad", **asked)
-    if format or as_json:
-        write_predictions(rows, format or "json", sys.stdout)
+    if not (format or as_json):
+        found = list(rows)
+        table(list(found[0]), (list(row.values()) for row in found))
         return
-    while page := list(islice(rows, _ROWS_IN_A_TABLE)):
-        table(list(page[0]), (list(row.values()) for row in page))
+    # Printed at the end, so that a failure leaves no half document and the bar overwrites nothing.
+    with TemporaryFile("w+", encoding="utf-8", newline="") as spool:
+        write_predictions(rows, format or "json", spool)
+        spool.seek(0)
+        shutil.copyfileobj(spool, sys.stdout)
 
 
 def _render_scores(result: dict[str, Any]) -> None:
