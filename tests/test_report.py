@@ -126,6 +126,7 @@ def test_the_ui_compares_trials_and_shows_the_champion(study):
             expect(page.get_by_text(str(trial["params"]["lr"]), exact=True).first).to_be_attached()
 
         page.goto(f"{root}/#/models")
+        page.get_by_role("dialog").get_by_label("Close").click()  # MLflow's tour of the registry.
         page.get_by_role("link", name="m", exact=True).click()
         expect(page.get_by_text("champion").first).to_be_visible()
         page.get_by_role("link", name="Version 1").click()
