@@ -8,6 +8,7 @@ from fsqa.engine import attention
 from fsqa.engine.devices import Runtime, choose_runtime
 from fsqa.engine.dropout import dropout
 from fsqa.engine.encoder import PackedEncoder, PaddedEncoder
+from fsqa.engine.linear import OneDnnLinear
 from fsqa.engine.packing import Pack, Tokens, packs
 from fsqa.params import Hardware, Windowing
 from fsqa.qa.spans import span_losses
@@ -126,6 +127,20 @@ def test_dropout_keeps_the_rate_and_the_mean():
     dropped = dropout(torch.ones(999, 1001), 0.1)
     assert (dropped == 0).float().mean() == pytest.approx(0.1, abs=0.002)
     assert dropped.mean() == pytest.approx(1, abs=0.002)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_onednn_linear_is_a_linear(frozen):
+    torch.manual_seed(0)
+    layer, rows = OneDnnLinear(256, 384), torch.randn(1, 256, 400).mT.requires_grad_()
+    layer.requires_grad_(not frozen)
+    wanted, slope = [rows, *([] if frozen else layer.parameters())], torch.randn(1, 400, 384)
+    fast, plain = layer(rows), torch.nn.functional.linear(rows, layer.weight, layer.bias)
+    assert fast.grad_fn.name() != plain.grad_fn.name()
+    torch.testing.assert_close(fast, plain, atol=1e-5, rtol=1e-5)
+    gradients = [torch.autograd.grad(outputs, wanted, slope) for outputs in (fast, plain)]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
 def test_bf16_is_close_to_fp32(tiny_base):

@@ -1,6 +1,7 @@
 """Where, and in what precision, the arithmetic runs."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
 from functools import cache
@@ -50,9 +51,16 @@ def choose_runtime(hardware: Hardware) -> Runtime:
         raise InputError(f"device: this machine has no {hardware.device}")
     if device.type == "cpu":
         _reuse_freed_memory()
+        _keep_few_kernels()
     native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     bf16 = native_bf16 if hardware.precision == "auto" else hardware.precision == "bf16"
     return Runtime(device, bf16 and not hardware.needs_fp32)
+
+
+def _keep_few_kernels() -> None:
+    """oneDNN keeps a kernel per shape, and nearly every pack has a new one: gigabytes, in time."""
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
 
 
 @cache

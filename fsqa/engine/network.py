@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fsqa import progress
 from fsqa.engine.encoder import Encoder
+from fsqa.engine.linear import use_widest_linear
 from fsqa.engine.packing import Pack, Tokens
 from fsqa.errors import FsqaError
 
@@ -18,6 +19,7 @@ from fsqa.errors import FsqaError
 class Network(ABC):
     def __init__(self, module: nn.Module, encoder: Encoder, head: nn.Module) -> None:
         """`module` owns the weights of `encoder` and `head`, and gives them their names."""
+        use_widest_linear(module)
         self.module = module.to(encoder.runtime.device).requires_grad_(False).eval()
         self.encoder = encoder
         self.head = head
