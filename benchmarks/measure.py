@@ -70,11 +70,13 @@ def matrix_rate():
     from fsqa.params import Hardware
 
     runtime = choose_runtime(Hardware())
-    size, kind = 2048 if runtime.device.type == "cpu" else 8192, torch.float32
-    a = torch.randn(
-        size, size, device=runtime.device, dtype=torch.bfloat16 if runtime.bf16 else kind
-    )
-    return {"flops": 2 * size**3 / min(timed(torch.mm, a, a) for _ in range(12))}
+    size = 2048 if runtime.device.type == "cpu" else 8192
+    kind = torch.bfloat16 if runtime.bf16 else torch.float32
+    square = torch.randn(size, size, device=runtime.device, dtype=kind)
+    # On a CPU either MKL or oneDNN may be the faster.
+    inputs = [square, square.to_mkldnn()] if runtime.device.type == "cpu" else [square]
+    seconds = min(timed(torch.nn.functional.linear, one, square) for one in inputs * 12)
+    return {"flops": 2 * size**3 / seconds}
 
 
 def forward_flops(config, lengths):
