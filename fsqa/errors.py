@@ -38,8 +38,10 @@ def redact(text: str) -> str:
 
 
 def is_outage(error: BaseException | None) -> bool:
-    """A full disk or an unreachable store, which is not the fault of the run that meets it."""
+    """A full disk, an unreachable store or what an interrupt broke: none is the run's fault."""
     while error:
+        if isinstance(error, KeyboardInterrupt):
+            return True
         # SQLite and safetensors say it only in words, and MLflow wraps what it meets.
         if re.search("No space left|disk is full|Disk quota|File too large|disk I/O", str(error)):
             return True

@@ -83,6 +83,36 @@ def test_a_signal_ends_every_run_and_the_study_continues(study_file, sign):
     assert Run(results["run_id"]).status == "FINISHED"
 
 
+SIGNAL_INSIDE_A_COMMIT = """
+import signal, time, sqlalchemy
+from fsqa.interrupts import handle_interrupts
+
+engine = sqlalchemy.create_engine("sqlite:///notes.db")
+sqlalchemy.event.listen(engine, "commit", lambda _: signal.raise_signal(signal.SIGTERM))
+handle_interrupts()
+try:
+    with engine.begin() as connection:
+        connection.exec_driver_sql("create table notes (text)")
+        connection.exec_driver_sql("insert into notes values ('kept')")
+    time.sleep(60)
+except KeyboardInterrupt:
+    print(engine.connect().exec_driver_sql("select text from notes").scalar())
+"""
+
+
+def test_a_signal_waits_for_the_database_call_that_it_lands_in(home):
+    assert subprocess.check_output([sys.executable, "-c", SIGNAL_INSIDE_A_COMMIT]) == b"kept\n"
+
+
+def test_an_error_that_an_interrupt_caused_fails_no_trial(study_file, monkeypatch):
+    path, error = study_file({"domain": "recipes"}), RuntimeError("the session is closing")
+    error.__context__ = KeyboardInterrupt()
+    failing_once_at(monkeypatch, 1, error)
+    with pytest.raises(RuntimeError, match="closing"):
+        fsqa.run_study(path)
+    assert [trial["state"] for trial in fsqa.run_study(path)["trials"]] == ["COMPLETE"] * 2
+
+
 def failing_once_at(monkeypatch, epoch, error):
     """Makes the log of an epoch fail, as a stop or a full disk would."""
     real, errors = Run.log_table, [error]

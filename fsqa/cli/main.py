@@ -1,6 +1,5 @@
 """The `fsqa` program. Nothing heavy is imported until a command needs it."""
 
-import signal
 import sys
 import traceback
 from typing import Annotated
@@ -12,6 +11,7 @@ from fsqa.cli import data, model, options, project, runs, study, use
 from fsqa.cli.entry_points import add_entry_points
 from fsqa.cli.terminal import err, printable, reporting
 from fsqa.errors import FsqaError, InputError, describe, is_outage, redact
+from fsqa.interrupts import handle_interrupts
 
 _BAD_PATHS = (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -56,8 +56,7 @@ def _options(
 
 
 def main() -> None:
-    # A scheduler's SIGTERM ends the runs as cleanly as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handle_interrupts()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="fsqa")

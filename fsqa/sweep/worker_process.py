@@ -13,6 +13,7 @@ from typing import Any
 
 from fsqa import folders
 from fsqa.errors import InputError, describe
+from fsqa.interrupts import handle_interrupts
 from fsqa.jobs.workbench import CACHE_SHARE, Workbench
 from fsqa.sweep.plan import make_plan
 from fsqa.sweep.record import read_records
@@ -52,7 +53,7 @@ def _stop_when_alone(storage: Storage, invocation: str) -> None:
 if __name__ == "__main__":
     # The submitter has given the warnings about the data, and reads trials' fates from Optuna.
     logging.getLogger("fsqa").setLevel(logging.ERROR)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handle_interrupts()
     try:
         serve(json.loads(sys.stdin.readline()))
     except KeyboardInterrupt:
