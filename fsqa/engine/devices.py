@@ -5,9 +5,11 @@ import os
 import platform
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import psutil
 import torch
+from torch import Tensor
 
 from fsqa.errors import InputError
 from fsqa.params import Hardware
@@ -26,12 +28,12 @@ class Runtime:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
-    def random_state(self) -> torch.Tensor:
+    def random_state(self) -> Tensor:
         if self.device.type == "cpu":
             return torch.get_rng_state()
         return torch.get_device_module(self.device).get_rng_state(self.device)
 
-    def set_random_state(self, state: torch.Tensor) -> None:
+    def set_random_state(self, state: Tensor) -> None:
         if self.device.type == "cpu":
             torch.set_rng_state(state)
         else:
@@ -41,6 +43,11 @@ class Runtime:
         if self.device.type == "cuda":
             return torch.cuda.mem_get_info(self.device)[0]
         return psutil.virtual_memory().available
+
+
+def upload(values: Any, device: torch.device, dtype: torch.dtype = torch.long) -> Tensor:
+    """A plain copy to a GPU would first wait for all the work that is queued there."""
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 
 def choose_runtime(hardware: Hardware) -> Runtime:

@@ -11,6 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fsqa.engine.devices import upload
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tokens:
@@ -36,7 +38,7 @@ class Pack:
         self.longest = max(self.lengths)
 
     def tensor(self, values: Any, dtype: torch.dtype = torch.long) -> Tensor:
-        return torch.as_tensor(values, dtype=dtype).to(self.device)
+        return upload(values, self.device, dtype)
 
     @cached_property
     def ids(self) -> Tensor:

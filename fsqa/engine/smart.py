@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from fsqa.engine.network import Network
 from fsqa.engine.packing import Pack
@@ -48,18 +49,14 @@ class Teacher:
         self.network = student.fork(student.encoder.frozen)
         self.network.module.requires_grad_(False)
         self.network.use_dropout(False)
-        self._pairs = list(
-            zip(self.network.trained().values(), student.trained().values(), strict=True)
-        )
-        self._beta = beta
+        self._weights = [list(network.trained().values()) for network in (self.network, student)]
+        self._average = get_ema_multi_avg_fn(beta)
 
     @torch.no_grad()
     def __call__(self, hidden: Tensor, pack: Pack) -> Tensor:
         """`hidden` is the student's trunk output, which is the teacher's too if it is frozen."""
         return self.network.top(hidden, pack) if self.network.encoder.frozen else self.network(pack)
 
-    @torch.no_grad()
     def follow(self) -> None:
         """teacher = beta * teacher + (1 - beta) * student."""
-        for own, students in self._pairs:
-            own.lerp_(students, 1 - self._beta)
+        self._average(*self._weights, None)

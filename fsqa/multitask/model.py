@@ -11,7 +11,7 @@ from transformers import AutoModel
 from fsqa.data.examples import Seen
 from fsqa.data.texts import TextExample
 from fsqa.engine.checkpoints import Checkpoint, load_pretrained, load_tokenizer
-from fsqa.engine.devices import Runtime
+from fsqa.engine.devices import Runtime, upload
 from fsqa.engine.dropout import CheapDropout
 from fsqa.engine.encoder import Encoder, wrap_encoder
 from fsqa.engine.network import Network
@@ -102,10 +102,11 @@ class MultitaskModel(Network):
 
     def _run(self, examples: Sequence[TextExample], sequences: Sequence[Tokens]) -> list[Any]:
         device = self.encoder.runtime.device
-        tasks = torch.tensor([self.tasks[example.task] for example in examples], device=device)
+        tasks = upload([self.tasks[example.task] for example in examples], device)
         found = torch.empty(len(examples), 2, device=device)
         for indices, outputs in self.infer(sequences, "classifying"):
-            found[indices] = self.columns.predictions(outputs, tasks[indices])
+            rows = upload(indices, device)
+            found[rows] = self.columns.predictions(outputs, tasks[rows])
         return found.tolist()
 
     def _rows(self, examples: Sequence[TextExample], found: list[Any]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fsqa.data.texts import TaskData
+from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.engine.packing import Tokens
 from fsqa.engine.task import Evaluation, Sample
@@ -71,5 +72,5 @@ class RoundRobin:
 
 
 def _targets(samples: list[Sample], like: Tensor) -> tuple[Tensor, Tensor]:
-    tasks, targets = like.new_tensor([sample.target for sample in samples]).T
+    tasks, targets = upload([sample.target for sample in samples], like.device, like.dtype).T
     return tasks.long(), targets

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fsqa.data.examples import Example
+from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.qa.spans import best_spans
 from fsqa.qa.windows import Window
@@ -47,7 +48,8 @@ def find_answers(
     flat = [window for group in windows for window in group]
     found = torch.empty(len(flat), 5, device=reader.encoder.runtime.device)
     for indices, logits in reader.infer([window.tokens for window in flat], "answering"):
-        found[indices] = summaries(logits, [flat[index] for index in indices], max_tokens)
+        packed = [flat[index] for index in indices]
+        found[upload(indices, found.device)] = summaries(logits, packed, max_tokens)
     rows = iter(found.tolist())
     return [
         best_answer(example.context, group, list(islice(rows, len(group))))
@@ -57,7 +59,7 @@ def find_answers(
 
 def bounds_of(windows: Sequence[Window], device: torch.device) -> Tensor:
     """[B, 2]: where each window's passage tokens begin and end."""
-    return torch.tensor([(w.start, w.start + len(w.offsets)) for w in windows], device=device)
+    return upload([(w.start, w.start + len(w.offsets)) for w in windows], device)
 
 
 def summaries(logits: Tensor, windows: Sequence[Window], max_tokens: int) -> Tensor:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fsqa.data.examples import Example
+from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.engine.smart import symmetric_kl
 from fsqa.engine.task import Evaluation, Sample
@@ -49,7 +49,7 @@ class QaTask:
                 yield [Sample(windows[i].tokens, windows[i].label, 1 / len(batch)) for i in batch]
 
     def losses(self, outputs: Tensor, samples: list[Sample]) -> Tensor:
-        labels = torch.tensor([sample.target for sample in samples], device=outputs.device)
+        labels = upload([sample.target for sample in samples], outputs.device)
         return span_losses(outputs, labels)
 
     def divergences(self, outputs: Tensor, others: Tensor, samples: list[Sample]) -> Tensor:
