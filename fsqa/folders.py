@@ -12,10 +12,15 @@ ARTIFACT_CACHE = "artifacts"
 
 # In a worker on another machine: its copy of each path that the study names.
 COPIES: dict[Path, Path] = {}
+# Where each workspace that has been opened used to be, and where it is now.
+MOVES: dict[Path, Path] = {}
 
 
 def locate(path: Path) -> Path:
     """Where to read `path` from. Runs go on recording the path as the user gave it."""
+    for old, new in MOVES.items():
+        if path.is_relative_to(old) and not path.exists():
+            path = moved if (moved := new / path.relative_to(old)).exists() else path
     return COPIES.get(path, path)
 
 

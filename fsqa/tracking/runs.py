@@ -104,7 +104,10 @@ class Run:
         self.log_text(path, json.dumps(value))
 
     def log_text(self, path: str, text: str) -> None:
-        self._client.log_text(self.id, text, path)
+        # The client's own log_text remembers a run's folder even after the workspace has moved.
+        parent, _, name = path.rpartition("/")
+        with self.logging_folder(parent or None) as folder:
+            (folder / name).write_text(text, encoding="utf-8")
 
     def read_json(self, path: str) -> Any:
         with self.fetching(path) as file:
@@ -128,7 +131,7 @@ class Run:
         return [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
 
     @contextmanager
-    def logging_folder(self, path: str) -> Iterator[Path]:
+    def logging_folder(self, path: str | None) -> Iterator[Path]:
         """A folder to fill, which is then logged under `path`."""
         with TemporaryDirectory() as folder:
             yield Path(folder)

@@ -22,6 +22,7 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from fsqa import folders
 from fsqa.data.examples import digest
 from fsqa.errors import InputError, redact
+from fsqa.tracking.moved import ARTIFACTS, follow_move
 
 SQLITE = "sqlite:///"
 
@@ -66,10 +67,13 @@ def client(*, create: bool = False) -> MlflowClient:
 @cache
 def _connect(uri: str, path: Path | None) -> MlflowClient:
     if path:
-        create_database(path, lambda draft: _create_tables(draft, path.parent / "mlruns"))
+        create_database(path, lambda draft: _create_tables(draft, path.parent / ARTIFACTS))
     elif is_server():
         _require_reachable(uri)
-    return MlflowClient(uri, uri)
+    connected = MlflowClient(uri, uri)
+    if path:
+        folders.MOVES.update(dict.fromkeys(follow_move(path), path.parent))
+    return connected
 
 
 def _require_reachable(uri: str) -> None:
@@ -114,7 +118,7 @@ def experiment_id(name: str) -> str:
     store, path = client(create=True), database_file()
     if not (experiment := store.get_experiment_by_name(name)):
         # Left to MLflow, the location would depend on the working folder.
-        location = str(path.parent / "mlruns" / name) if path else None
+        location = str(path.parent / ARTIFACTS / name) if path else None
         try:
             # The tag opens the UI in its training view.
             tags = {"mlflow.experimentKind": "custom_model_development"}
