@@ -7,8 +7,13 @@ from platformdirs import user_cache_path
 
 STATE = ".fsqa"
 PROJECTS = "projects"
-AUGMENT_CACHE = "augment.db"
-ARTIFACT_CACHE = "artifacts"
+# FSQA_CACHE may be a folder that holds other things too, and `fsqa gc` deletes these by name.
+AUGMENT_CACHE = "fsqa-augment.db"
+ARTIFACT_CACHE = "fsqa-artifacts"
+
+PACKAGE = Path(__file__).parent
+# Holds MLproject and the studies: inside the package in a wheel, and above it in a checkout.
+OWN_PROJECT = PACKAGE / "project" if (PACKAGE / "project").is_dir() else PACKAGE.parent
 
 # In a worker on another machine: its copy of each path that the study names.
 COPIES: dict[Path, Path] = {}

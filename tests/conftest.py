@@ -28,6 +28,7 @@ from fsqa.qa.reader import load_base
 from fsqa.sweep.spec import SHIPPED
 from fsqa.sweep.storage import Storage
 from fsqa.tracking import store
+from fsqa.tracking.sqlite import create_database
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -115,7 +116,7 @@ def empty_stores(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FSQA_HOME", str(folder))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        store.create_database(folder / "mlflow.db", lambda db: store._create_tables(db, folder))
+        create_database(folder / "mlflow.db", lambda db: store._create_tables(db, folder))
         Storage().optuna.engine.dispose()
     return folder
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from conftest import DOMAINS, ROOT, SAMPLE, cli, refusal, sample
 
 import fsqa
@@ -130,11 +131,33 @@ def test_a_bare_encoder_becomes_a_base_for_experts(quick, tiny):
     assert found["recipes/f1"] == general["metrics"]["best/dev/recipes/f1"]
 
 
-def test_an_expert_refuses_a_base_that_has_changed(quick, tiny, home):
+@pytest.mark.parametrize("changed", ["model.safetensors", "config.json"])
+def test_an_expert_refuses_a_base_that_has_changed(quick, tiny, home, changed):
     base = shutil.copytree(quick["model"], home / "base")
     run = fsqa.train_expert(**quick | {"model": base, "epochs": 0})["run_id"]
-    shutil.copy(tiny("bert") / "model.safetensors", base)
+    shutil.copy(tiny("bert") / changed, base)
     assert "has changed" in refusal(fsqa.evaluate, run, DEV)
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("config.json", {"transformers_weights": "adapter_model.bin"}),
+        ("model.safetensors.index.json", {"weight_map": {"a": "adapter_model.bin"}}),
+    ],
+)
+def test_a_pickle_is_not_loaded_even_if_the_folder_names_it(tiny, home, file, settings):
+    base = shutil.copytree(tiny(), home / "base")
+    torch.save({}, base / "adapter_model.bin")
+    config = json.loads((base / "config.json").read_text())
+    (base / file).write_text(json.dumps(config | settings))
+    assert "pickles are never loaded" in refusal(fsqa.load_model, base)
+
+
+def test_the_base_may_answer_at_the_experts_length(quick):
+    expert = fsqa.train_expert(**quick | {"epochs": 0}, max_answer_length=60)["run_id"]
+    mixture = fsqa.load_model(fsqa.compose_moe(experts=expert)["run_id"])
+    assert [(e.name, e.max_answer_length) for e in mixture.experts] == [("base", 60)]
 
 
 def test_an_expert_learns_to_give_no_answer(quick):

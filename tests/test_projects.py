@@ -156,6 +156,8 @@ def test_a_project_in_a_subfolder(toy):
         ("search.x=", "params.x: has no default"),
         ("entry_point=train", "there is no 'train'"),
         ("objective.metric=", "name the metric"),
+        ("objective.direction=", "say whether to maximize or minimize error"),
+        ("params.note=postgresql://me:hush@db", "postgresql://me:***@db holds a secret"),
         ("compose=true", "only fsqa's own"),
     ],
 )

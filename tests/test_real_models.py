@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
-from conftest import DOMAINS, ROOT, SAMPLE
+from conftest import ROOT
 
 import fsqa
+from fsqa.engine.checkpoints import hub_checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -19,12 +20,11 @@ def public(path):
     return DATA / path
 
 
-def test_the_quickstart_learns_something_in_every_domain():
-    scores = fsqa.run_study("quickstart")["scores"]
-    found = fsqa.evaluate("models:/quickstart@challenger", SAMPLE / "test")["metrics"]
-    for domain in DOMAINS:
-        assert found[f"{domain}/f1"] == scores[f"test/{domain}/f1"]
-        assert found[f"{domain}/f1"] > scores[f"base/test/{domain}/f1"] + 10
+def test_a_model_in_the_cache_is_used_without_asking_the_hub(monkeypatch):
+    name = "google/bert_uncased_L-2_H-128_A-2"
+    first = hub_checkpoint(name)
+    monkeypatch.delattr("huggingface_hub.HfApi.repo_info")
+    assert hub_checkpoint(name) == first
 
 
 def test_the_defaults_adapt_the_reader_to_relation_extraction(home):

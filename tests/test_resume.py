@@ -17,7 +17,9 @@ from test_loop import curve
 
 import fsqa
 from fsqa.engine.encoder import PackedEncoder
+from fsqa.engine.task import EpochReport, Evaluation
 from fsqa.errors import is_outage
+from fsqa.jobs.recording import epoch_recorder
 from fsqa.tracking import store
 from fsqa.tracking.results import epoch_scores
 from fsqa.tracking.runs import Run, all_runs
@@ -187,6 +189,24 @@ def test_a_changed_study_is_refused_with_the_difference(study_file, override, di
     said = refusal(fsqa.run_study, path, [override])
     assert difference in said and "--set name=" in said
     assert fsqa.show_study("s") == results
+
+
+def test_pinning_a_listed_parameter_is_a_change(study_file):
+    path = study_file({"epochs": 0}, search={}, configurations=[{"lr": 0.01}])
+    fsqa.run_study(path)
+    assert "params.lr" in refusal(fsqa.run_study, path, ["params.lr=0.5"])
+
+
+def test_an_epoch_that_comes_out_otherwise_after_a_resume_is_logged_again(home):
+    run = Run.start("e", "r", {})
+    for f1 in (10.0, 10.0, 20.0):
+        dev = Evaluation({"f1": f1}, [{"f1": f1}])
+        epoch_recorder(run, "dev/f1")(EpochReport(1, dev.named("dev") | {"train/loss": 1}, dev))
+    assert [point.value for point in store.client().get_metric_history(run.id, "dev/f1")] == [
+        10,
+        20,
+    ]
+    assert run.read_table(epoch_scores(1)) == [{"f1": 20}]
 
 
 def test_moved_data_is_the_same_data(study_file):

@@ -82,7 +82,7 @@ def test_gc_shows_first_and_spares_what_is_needed(quick):
     assert {item["what"] for item in shown["items"]} == {
         f"weights of run {unwanted}",
         f"model of run {mixture}",
-        str(Path("cache/augment.db").absolute()),
+        str(Path("cache/fsqa-augment.db").absolute()),
     }
     assert "Freed" in cli("gc", "--yes").stdout
     assert not fsqa.find_garbage()

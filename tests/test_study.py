@@ -7,6 +7,7 @@ from conftest import DOMAINS, SAMPLE, cli, refusal
 import fsqa
 from fsqa.jobs import workbench
 from fsqa.tracking import store
+from fsqa.tracking.results import kept_scores
 from fsqa.tracking.runs import Run, all_runs
 
 
@@ -71,6 +72,15 @@ def test_without_compose_the_winner_is_tested_and_registered(study_file):
     assert fsqa.predict("models:/one/1", question="ETA?", context="In May.")[0]["expert"] == "all"
 
 
+@pytest.mark.parametrize("compose", [False, True])
+def test_the_model_is_scored_on_the_test_that_the_study_names_now(study_file, compose):
+    path = study_file({"epochs": 0}, trials=1, compose=compose)
+    for domain in DOMAINS[:2]:
+        test = SAMPLE / f"test/{domain}.json"
+        model = fsqa.run_study(path, [f"params.test={test}"])["model"]["run_id"]
+        assert {row["domain"] for row in kept_scores(Run(model), "test")} == {domain}
+
+
 def test_a_grid_covers_conditional_parameters_once(study_file):
     search = {
         "augment_mode": {"choices": ["cosine", "softmax"], "when": {"augment_count": 1}},
@@ -102,6 +112,7 @@ def test_a_hopeless_trial_is_pruned(study_file):
 def test_the_objective_chooses_the_kept_epoch(study_file):
     best = fsqa.run_study(study_file(objective={"metric": "dev/parcels/em"}))["best"]["all"]
     assert Run(best["run_id"]).summary()["metrics"]["best/dev/parcels/em"] == best["value"]
+    assert "params.select_by" in refusal(fsqa.run_study, "study.yaml", ["params.select_by=dev/em"])
 
 
 def test_weights_that_another_run_builds_on_are_kept(study_file, quick):
@@ -134,6 +145,7 @@ def test_weights_that_another_run_builds_on_are_kept(study_file, quick):
         ("search.max_length=[200, 300]", "search.max_length: the experts of a mixture must share"),
         ("configurations=[{lr: fast}]", "configurations[0].lr"),
         ("objective.metric=test/f1", "objective.metric: there is no 'test/f1'"),
+        ("objective.metric=train/loss", "objective.direction: say whether"),
         ("sampler=grid", "search.lr: the grid sampler needs choices"),
         ("promote=true", "promote: give `register` too"),
         ("timeout=soon", "timeout: expected a duration"),

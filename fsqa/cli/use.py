@@ -64,6 +64,8 @@ def predict(
         done = fsqa.save_predictions(model, data, output=output, format=format, **asked)
         emit(done, as_json, lambda _: say(f"Wrote {done['count']:,} predictions to {output}"))
         return
+    if as_json and format in ("csv", "jsonl"):
+        raise fsqa.InputError(f"--json prints one JSON document, and --format {format} does not")
     rows = fsqa.stream_predictions(model, data, distinct_ids=format == "squad", **asked)
     if not (format or as_json):
         found = list(rows)

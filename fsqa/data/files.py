@@ -1,6 +1,7 @@
 """Finding the user's files, and getting at their bytes."""
 
 import gzip
+import hashlib
 import logging
 import re
 import unicodedata
@@ -143,3 +144,8 @@ def replacing(output: str | Path, inputs: Iterable[Source] = ()) -> Iterator[Pat
 def require_size(source: object, verb: str, size: int, limit: int) -> None:
     if size > limit:
         raise InputError(f"{source}: {verb} more than the limit of {limit // limits.MIB:,} MiB")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

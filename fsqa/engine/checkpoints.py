@@ -1,26 +1,36 @@
 """Pretrained models: finding them, pinning them to a revision, and loading them safely."""
 
-import hashlib
+import json
 import logging
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download, try_to_load_from_cache
+from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from huggingface_hub.utils import HFValidationError, disable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoTokenizer, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
+from fsqa.data.examples import digest
+from fsqa.data.files import file_digest
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
 
 log = logging.getLogger(__name__)
+
+_WEIGHTS = ("*.safetensors",)
+_VOCABULARY = ("tokenizer.json", "vocab.*", "merges.txt", "*.model")
+
+# The Hub reads its switch on import, which may have been before fsqa set it.
+constants.HF_HUB_DISABLE_TELEMETRY |= os.environ.get("HF_HUB_DISABLE_TELEMETRY") == "1"
 
 
 @dataclass(frozen=True)
@@ -34,20 +44,24 @@ class Checkpoint:
 
 
 def hub_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
-    """Downloads `HUB_ID` or `HUB_ID@REVISION`, unless it is in the cache."""
+    """Downloads `HUB_ID` or `HUB_ID@REVISION`. If it is in the cache, the Hub is not asked."""
     repository, _, pinned = name.partition("@")
-    revision = revision or pinned or None
+    fetch = partial(
+        snapshot_download,
+        repository,
+        revision=revision or pinned or None,
+        allow_patterns=["*.json", "*.safetensors", "*.txt", "*.model"],
+        ignore_patterns=["*/*"],
+    )
     try:
-        cached = try_to_load_from_cache(repository, "config.json", revision=revision)
-        if not cached:
+        files = None
+        with suppress(LocalEntryNotFoundError):
+            files = Path(fetch(local_files_only=True))
+        # Another program may have fetched only the weights, or only the tokenizer.
+        if not (files and all(_matching(files, kinds) for kinds in (_WEIGHTS, _VOCABULARY))):
             log.info("downloading %s", repository)
-        with nullcontext() if sys.stderr.isatty() and not cached else disable_progress_bars():
-            files = snapshot_download(
-                repository,
-                revision=revision,
-                allow_patterns=["*.json", "*.safetensors", "*.txt", "*.model"],
-                ignore_patterns=["*/*"],
-            )
+            with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
+                files = Path(fetch())
     except LocalEntryNotFoundError:
         raise InputError(
             f"model {name!r}: not a folder, not downloaded yet, and not to be had from the Hub; "
@@ -55,19 +69,20 @@ def hub_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         ) from None
     except (HfHubHTTPError, HFValidationError):
         raise InputError(f"model {name!r}: no such folder, and no such model on the Hub") from None
-    return Checkpoint(repository, Path(files).name, Path(files), on_hub=True)
+    return Checkpoint(repository, files.name, files, on_hub=True)
 
 
 def folder_checkpoint(source: str, folder: Path, revision: str | None = None) -> Checkpoint:
-    """A folder's revision is a hash of its weights."""
-    total = hashlib.sha256()
-    for path in sorted(folder.glob("*.safetensors")):
-        with path.open("rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
-    found = total.hexdigest()[:40]
+    """A folder's revision is a hash of its weights, configuration and vocabulary."""
+    files = _matching(folder, (*_WEIGHTS, "config.json", *_VOCABULARY))
+    found = digest([file_digest(path) for path in files])
     if revision not in (None, found):
         raise InputError(f"the base model {source} has changed since it was trained on")
     return Checkpoint(source, found, folder)
+
+
+def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
 
 
 def load_pretrained(auto_class: Any, checkpoint: Checkpoint) -> tuple[PreTrainedModel, bool]:
@@ -100,16 +115,27 @@ def save_pretrained(model: PreTrainedModel, tokenizer: Tokenizer, folder: Path) 
 
 @contextmanager
 def _loading(checkpoint: Checkpoint) -> Iterator[None]:
-    if not any(checkpoint.folder.glob("*.safetensors")):
-        raise InputError(
-            f"model {checkpoint.source!r}: has no safetensors weights, and pickles are never loaded"
-        )
     try:
+        if not _has_only_safetensors(checkpoint.folder):
+            raise InputError(
+                f"model {checkpoint.source!r}: has no safetensors weights, "
+                "and pickles are never loaded"
+            )
         with _quiet():
             yield
     except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"model {checkpoint.source!r}: cannot be loaded: {cause}") from None
+
+
+def _has_only_safetensors(folder: Path) -> bool:
+    """transformers loads whatever file its JSON names, even when told to use safetensors."""
+    names = [path.name for path in _matching(folder, _WEIGHTS)]
+    for path in _matching(folder, ("config.json", "*.safetensors.index.json")):
+        settings = json.loads(path.read_bytes())
+        names += settings.get("weight_map", {}).values()
+        names += filter(None, [settings.get("transformers_weights")])
+    return bool(names) and all(name.endswith(".safetensors") for name in names)
 
 
 @contextmanager

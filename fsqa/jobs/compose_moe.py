@@ -17,12 +17,12 @@ from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ComposeParams, ExpertParams, QaData
 from fsqa.qa.gate import LearnedGate
-from fsqa.qa.mixture import Mixture
+from fsqa.qa.mixture import Mixture, untrained_rival
 from fsqa.qa.panel import Expert
 from fsqa.qa.scores import score_answers, summarise
 from fsqa.tracking.models import log_model
 from fsqa.tracking.results import read_examples
-from fsqa.tracking.runs import CONFIG, ENTRY_POINT, PARENT, WINNER, Run, find_runs
+from fsqa.tracking.runs import ENTRY_POINT, PARENT, WINNER, Run, find_runs
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +39,14 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
     candidates = [_candidate(run, bench, runtime) for run in _expert_runs(params)]
     _require_compatible(candidates)
     seen = reduce(or_, (candidate.model.seen for candidate in candidates))
-    dev, test = _dev_and_test(params, candidates, bench)
+    dev, test = _dev_and_test(params, candidates, context)
     dev = dev.without(seen.trained, "in an expert's training data")
     seen |= Seen.of(chosen=dev.examples)
     test = test and test.without(seen.all, "in an expert's train or dev")
     first = candidates[0].model
     base, windowing = first.base, first.windowing
-    frozen = min(c.model.experts[0].reader.encoder.frozen for c in candidates)
-    fallback = Expert("base", base.reader.variant(frozen)) if base.answers_questions else None
+    experts = [candidate.model.experts[0] for candidate in candidates]
+    fallback = untrained_rival(base, experts) if base.answers_questions else None
 
     with context.tracked(params) as run:
         recording.record_base(run, bench.checkpoint(base.source, base.revision), runtime)
@@ -56,6 +56,7 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
             scores: dict[Expert, Evaluation] = {}
             if fallback:
                 part, length = Split(dev.source, examples), fallback.max_answer_length
+                frozen = fallback.reader.encoder.frozen
                 answers = bench.base_answers(base, frozen, part, windowing, length)
                 scores[fallback] = score_answers(examples, answers)
                 base_rows += scores[fallback].rows
@@ -111,7 +112,7 @@ def _candidate(run: Run, bench: Workbench, runtime: Runtime) -> Candidate:
 def _require_compatible(candidates: list[Candidate]) -> None:
     def traits(model: Mixture) -> dict[str, Any]:
         return {
-            "base": f"{model.base.source}@{model.base.revision}",
+            "base": model.base.revision,
             "max_length": model.windowing.max_length,
             "overlap": model.windowing.overlap,
         }
@@ -132,16 +133,16 @@ def _contenders(domain: str, candidates: list[Candidate]) -> list[Mixture]:
 
 
 def _dev_and_test(
-    params: ComposeParams, candidates: list[Candidate], bench: Workbench
+    params: ComposeParams, candidates: list[Candidate], context: Context
 ) -> tuple[Split, Split | None]:
     def load(paths: str) -> Split:
-        return labelled(paths, bench.read(paths, params.file_options()), None)
+        return labelled(paths, context.bench.read(paths, params.file_options()), None)
 
     test = load(params.test) if params.test else None
     if params.dev:
         dev = load(params.dev)
     else:
-        own = [_own_splits(candidate, bench) for candidate in candidates]
+        own = [_own_splits(candidate, context) for candidate in candidates]
         dev = _united([splits.dev for splits in own], "dev")
         tests = [splits.test for splits in own if splits.test]
         test = test or (_united(tests, "test") if tests else None)
@@ -158,11 +159,11 @@ def require_routable(domains: Sequence[str], dev: Split) -> None:
         )
 
 
-def _own_splits(candidate: Candidate, bench: Workbench) -> Splits[Split]:
-    params = candidate.run.read_json(CONFIG)["params"]
+def _own_splits(candidate: Candidate, context: Context) -> Splits[Split]:
+    params = context.stored_params(candidate.run)
     settings = {name: params[name] for name in QaData.model_fields}
     data = QaData.parse(settings, source=f"run {candidate.run.id}")
-    return bench.splits(data, candidate.model.base.seen)
+    return context.bench.splits(data, candidate.model.base.seen)
 
 
 def _united(splits: list[Split], use: str) -> Split:

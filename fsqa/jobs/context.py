@@ -30,6 +30,11 @@ class Context:
     # A trial never sees test data: only its study's final model does.
     is_trial: bool = False
     on_start: Callable[[Run], None] = lambda run: None
+    # A study's present data settings. Its files may have moved, or its test changed, since a trial.
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+    def stored_params(self, run: Run) -> dict[str, Any]:
+        return run.read_json(CONFIG)["params"] | dict(self.data)
 
     @contextmanager
     def tracked(self, params: EntryPoint, inputs: Sequence[str] = ()) -> Iterator[Run]:

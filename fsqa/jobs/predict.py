@@ -20,7 +20,8 @@ from fsqa.jobs.use import load_model, split_options, warn_if_unreadable
 from fsqa.multitask.model import MultitaskModel
 from fsqa.params import FileOptions, Gate
 from fsqa.qa.mixture import Mixture
-from fsqa.tracking.saved import Model, predict_records
+from fsqa.tracking.asking import predict_records
+from fsqa.tracking.saved import Model
 
 _EXAMPLES_AT_ONCE = 2048
 _ONE_EXAMPLE = ("question", "context", "domain", "task", "text", "text_pair")

@@ -44,15 +44,18 @@ def record_base(run: Run, base: Checkpoint, runtime: Runtime) -> None:
 
 
 def epoch_recorder(run: Run, headline: str) -> Listener:
-    """A resumed run may pass through epochs that it had logged before."""
-    logged = run.history(headline)
+    """A resumed run may pass through epochs that it had logged before.
+
+    On another device or thread count they come out otherwise, and are then logged again.
+    """
+    logged = {key: run.history(key) for key in ("train/loss", headline)}
 
     def record(report: EpochReport) -> None:
-        if report.epoch in logged:
+        if all(past.get(report.epoch) == report.metrics.get(k) for k, past in logged.items()):
             return
         run.log_table(epoch_scores(report.epoch), report.dev.rows)
         run.log_metrics(report.metrics, report.epoch)
-        shown = [key for key in ("train/loss", headline) if key in report.metrics]
+        shown = [key for key in logged if key in report.metrics]
         figures = "  ".join(f"{key} {report.metrics[key]:.4g}" for key in shown)
         log.info("epoch %d  %s", report.epoch, figures)
 

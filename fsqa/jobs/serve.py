@@ -19,7 +19,8 @@ from fsqa.errors import InputError, describe
 from fsqa.jobs.use import load_model
 from fsqa.loopback import HOST, bound_socket
 from fsqa.params import Gate
-from fsqa.tracking.saved import Model, predict_records
+from fsqa.tracking.asking import predict_records
+from fsqa.tracking.saved import Model
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ def application(model: Model) -> Starlette:
     async def health(request: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
 
-    routes = [Route(path, invoke, methods=["POST"]) for path in ("/invocations", "/predict")]
+    routes = [Route("/invocations", invoke, methods=["POST"])]
     routes += [Route(path, health) for path in ("/ping", "/health")]
     # Otherwise any web page could reach it, through a name that resolves to this machine.
     hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])

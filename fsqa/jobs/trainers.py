@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from fsqa.data.examples import digest
 from fsqa.engine.devices import choose_runtime
 from fsqa.jobs import recording
 from fsqa.jobs.context import Context
@@ -13,7 +14,9 @@ from fsqa.jobs.train_smart import survey_smart, train_smart
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ExpertParams, SmartParams
 from fsqa.tracking.models import has_model, log_model
-from fsqa.tracking.runs import CONFIG, Run
+from fsqa.tracking.runs import ENTRY_POINT, Run
+
+_TESTED_ON = "fsqa.tested_on"
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,16 @@ TRAINERS = {
 }
 
 
-def publish_trial(run: Run, bench: Workbench) -> None:
+def publish_trial(run: Run, context: Context) -> None:
     """Scores a study's winner on test, which as a trial it never saw, and logs its model."""
-    if has_model(run):
+    trainer, bench = TRAINERS[run.tags[ENTRY_POINT]], context.bench
+    params = trainer.params.parse(context.stored_params(run), source=f"run {run.id}")
+    survey = trainer.survey(params, bench)
+    tests = digest([split.digest for split in survey.only_test().values()])
+    if run.tags.get(_TESTED_ON) == tests:
         return
-    config = run.read_json(CONFIG)
-    trainer = TRAINERS[config["entry_point"]]
-    params = trainer.params.parse(config["params"], source=f"run {run.id}")
     model = bench.model(run.id, choose_runtime(params))
-    recording.record_test(run, model, trainer.survey(params, bench))
-    log_model(run, model)
+    recording.record_test(run, model, survey)
+    if not has_model(run):
+        log_model(run, model)
+    run.set_tags({_TESTED_ON: tests})

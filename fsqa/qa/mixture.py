@@ -25,6 +25,12 @@ _QUESTIONS_AT_ONCE = 512
 Weights = dict[Expert, float]
 
 
+def untrained_rival(base: Base, experts: Sequence[Expert]) -> Expert:
+    """What the experts have to beat. It shares their trunk, and their longest answer."""
+    reader = base.reader.variant(min(expert.reader.encoder.frozen for expert in experts))
+    return Expert("base", reader, max(expert.max_answer_length for expert in experts))
+
+
 @dataclass(frozen=True)
 class Mixture:
     """A lone expert or a plain reader is a mixture too: one with only a fallback."""
@@ -59,10 +65,7 @@ class Mixture:
         return list(self.routes) or self.experts[0].trained_on
 
     def base_alone(self) -> "Mixture":
-        """What the experts have to beat. It allows answers as long as theirs."""
-        length = max(expert.max_answer_length for expert in self.experts)
-        untrained = next((e for e in self.experts if not e.run_id), None)
-        expert = untrained or Expert("base", self.base.reader, length)
+        expert = untrained_rival(self.base, self.experts)
         return Mixture(self.base, self.windowing, {}, expert, self.base.seen)
 
     def weigh(self, examples: Sequence[Example]) -> list[Weights]:

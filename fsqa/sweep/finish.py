@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from fsqa.errors import FsqaError, InputError
@@ -30,18 +31,18 @@ def finish(searches: list[Search], record: Record, bench: Workbench) -> dict[str
     """The study's model, if it makes one. Each step is skipped where it was already done."""
     winners = [_winner(search) for search in searches]
     plan = searches[0].plan
-    spec = plan.spec
+    spec, context = plan.spec, Context(bench, data=plan.target.data_settings())
     if spec.compose:
         ids = [run.id for run in winners]
         tests = [part.test_digests for part in plan.parts]
         place = record.place([ids, tests, spec.gate], "mixture", record.run_id)
         hardware = {name: plan.target.fixed[name] for name in Hardware.model_fields}
         params = ComposeParams.parse({"experts": ids, "gate": spec.gate} | hardware)
-        run = place.finished() or compose_moe(params, Context(bench, place))
+        run = place.finished() or compose_moe(params, replace(context, place=place))
     elif spec.for_each or spec.project != OWN:
         return None
     else:
-        publish_trial(run := winners[0], bench)
+        publish_trial(run := winners[0], context)
     model: dict[str, Any] = {"run_id": run.id, "name": spec.register_as, "version": None}
     # Registering again would pull back an alias that the user has moved since.
     if record.model and record.model | {"version": None} == model:

@@ -27,7 +27,8 @@ class Job(dict[str, Any]):
 
 def run_worker_process(job: Job, env: dict[str, str]) -> Exit:
     """The worker has a process of its own, which stops when this one's end of its stdin closes."""
-    command = [sys.executable, "-m", "fsqa.sweep.worker_process"]
+    # With -P, a Python file in the working folder cannot stand in for a library.
+    command = [sys.executable, "-P", "-m", "fsqa.sweep.worker_process"]
     with (
         TemporaryFile("w+") as output,
         subprocess.Popen(

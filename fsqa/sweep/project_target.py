@@ -8,6 +8,7 @@ from typing import Any
 
 from fsqa import folders
 from fsqa.data.examples import digest
+from fsqa.data.files import file_digest
 from fsqa.errors import FsqaError, InputError
 from fsqa.jobs.context import Context
 from fsqa.jobs.run_project import launch
@@ -17,7 +18,6 @@ from fsqa.sweep.spec import Spec
 from fsqa.sweep.target import ALL, Part, Target, Watch, files_under
 from fsqa.tracking.project import Project
 from fsqa.tracking.runs import Run
-from fsqa.tracking.shipping import file_digest
 
 
 class ProjectTarget(Target):
@@ -29,6 +29,7 @@ class ProjectTarget(Target):
         if not spec.objective.metric:
             raise InputError("objective.metric: name the metric that the project logs")
         self.metric = spec.objective.metric
+        self.require_direction()
         self.fixed = {name: p["default"] for name, p in self.declared.items()} | self.given
         own = {"for_each": spec.for_each, "compose": spec.compose, "register": spec.register_as}
         own["promote"] = spec.promote

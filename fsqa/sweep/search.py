@@ -60,9 +60,7 @@ class Search:
         if then is None:
             self.study.set_user_attr(_FINGERPRINT, now)
             return
-        # A parameter that only one side has was searched on the other, or is new in this release.
-        keys = [k for k in then | now if not k.startswith("params.") or (k in then and k in now)]
-        if changed := [k for k in keys if then.get(k) != now.get(k)]:
+        if changed := [k for k in then | now if then.get(k) != now.get(k)]:
             lines = "".join(f"\n  {k}: was {then.get(k)}, is now {now.get(k)}" for k in changed)
             raise InputError(
                 f"the study {self.name!r} was started with other settings:{lines}\n"

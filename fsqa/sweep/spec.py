@@ -7,15 +7,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-import fsqa
 from fsqa.data.settings import parse_yaml, read_settings
 from fsqa.errors import InputError, suggest
+from fsqa.folders import OWN_PROJECT
 from fsqa.params import Gate
 from fsqa.params.types import EnvManager, Name, Strict, Text, plain_name
 
-_PACKAGE = Path(fsqa.__file__).parent
-# Inside the package in a wheel, and beside it in a checkout.
-SHIPPED = _PACKAGE / "studies" if (_PACKAGE / "studies").is_dir() else _PACKAGE.parent / "studies"
+SHIPPED = OWN_PROJECT / "studies"
 
 Value = bool | int | float | str
 

@@ -14,7 +14,7 @@ from optuna.storages import RDBStorage
 from fsqa import folders
 from fsqa.data.examples import digest
 from fsqa.errors import InputError
-from fsqa.tracking.store import create_database, sqlite_file, sqlite_url
+from fsqa.tracking.sqlite import create_database, sqlite_file, sqlite_url
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", "Argument ``group``", optuna.exceptions.ExperimentalWarning)

@@ -28,6 +28,7 @@ from fsqa.tracking.provenance import code_tags
 from fsqa.tracking.runs import CAUSE, Run
 from fsqa.tracking.shipping import send_inputs
 from fsqa.tracking.slots import ending
+from fsqa.tracking.sqlite import sqlite_file
 from fsqa.tracking.ui import save_view
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ def _conclude(
 
 def _require_shared_stores(url: str) -> None:
     cause = "workers on other machines cannot reach"
-    if store.sqlite_file(url):
+    if sqlite_file(url):
         raise InputError(f"--scheduler: {cause} a SQLite file; give --storage postgresql://...")
     if not store.is_server():
         raise InputError(

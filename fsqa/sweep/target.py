@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fsqa.errors import InputError
 from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.sweep.space import Config
@@ -65,6 +66,17 @@ class Target(ABC):
     def run(
         self, part: str, config: Config, repeat: int, context: Context, watch: Watch
     ) -> Run: ...
+
+    def data_settings(self) -> Config:
+        """Where the data is now, which may not be where an earlier trial found it."""
+        return {}
+
+    def require_direction(self) -> None:
+        """A guess could keep the worst trials and delete the weights of the best."""
+        if "direction" not in self.spec.objective.model_fields_set:
+            raise InputError(
+                f"objective.direction: say whether to maximize or minimize {self.metric}"
+            )
 
     def project_entry(self) -> dict[str, Any] | None:
         """The catalog's entry, for a worker that has no catalog."""

@@ -36,7 +36,14 @@ class TrainerTarget(Target):
         fields, given = self.trainer.params.model_fields, self.given
         self.metric = spec.objective.metric or given.get("select_by") or fields["select_by"].default
         self.fixed = {name: f.default for name, f in fields.items() if not f.is_required()}
+        if self.metric.startswith("train/") and self.metric.endswith("loss"):
+            self.require_direction()
         if self.metric.startswith("dev/") and spec.objective.direction == "maximize":
+            if given.get("select_by", self.metric) != self.metric:
+                raise InputError(
+                    f"params.select_by: the kept weights must be those that scored the best "
+                    f"{self.metric}, the objective; leave it out"
+                )
             self.fixed["select_by"] = self.metric
         self.fixed |= {"seed": spec.seed} | given
 
@@ -82,6 +89,9 @@ class TrainerTarget(Target):
 
         seeded = params.model_copy(update={"seed": params.seed + repeat})
         return self.trainer.train(seeded, replace(context, listeners=[listen]))
+
+    def data_settings(self) -> Config:
+        return {name: self.fixed[name] for name in _DATA & self.fixed.keys() - {"domain"}}
 
     def _params(self, part: str | None, config: Config) -> Any:
         domain = {"domain": part} if self.spec.for_each and part else {}

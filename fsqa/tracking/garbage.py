@@ -77,7 +77,6 @@ def _checkouts(runs: list[entities.Run]) -> Iterator[Garbage]:
 
 
 def _caches() -> Iterator[Garbage]:
-    # By name: FSQA_CACHE may be a folder that holds other things too.
     for name in (folders.AUGMENT_CACHE, folders.ARTIFACT_CACHE):
         if (path := folders.cache() / name).exists():
             yield _on_disk(path, "a cache, which is made again when needed")

@@ -20,7 +20,8 @@ _SECONDS = 1800
 
 def load_failure(uri: str, records: list[dict[str, Any]]) -> str | None:
     """The last words of the failure, if there is one."""
-    env = {"MLFLOW_TRACKING_URI": store.tracking_uri(), "HF_HUB_OFFLINE": "1"}
+    env = dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), store.tracking_uri())
+    env |= {"HF_HUB_OFFLINE": "1", "MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false"}
     with TemporaryDirectory() as elsewhere:
         try:
             done = subprocess.run(

@@ -14,11 +14,11 @@ from mlflow.types.schema import AnyType
 
 from fsqa.engine.manifest import SAVED_INSIDE
 from fsqa.errors import InputError
+from fsqa.folders import PACKAGE
 from fsqa.multitask.saved import save_multitask
 from fsqa.qa.mixture import Mixture
 from fsqa.qa.saved import save_mixture
 from fsqa.tracking import saved, store
-from fsqa.tracking.provenance import PACKAGE
 from fsqa.tracking.registry import add_version, find_version
 from fsqa.tracking.runs import Run
 

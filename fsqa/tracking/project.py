@@ -10,9 +10,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from fsqa import folders
 from fsqa.data.settings import read_settings
-from fsqa.errors import InputError, located, require_known
+from fsqa.errors import InputError, located, redact, require_known
 from fsqa.params import ENTRY_POINTS, EntryPoint
-from fsqa.tracking.provenance import PACKAGE
 
 OWN = "fsqa"
 
@@ -41,6 +40,11 @@ class Project:
     def coerce(self, entry_point: str, name: str, value: Any, place: str, root: Path) -> Any:
         """The checks that `mlflow run` does not make. A relative path is taken from `root`."""
         require_known(place, name, parameters := self.parameters(entry_point))
+        if redact(str(value)) != str(value):
+            raise InputError(
+                f"{place}: {redact(str(value))} holds a secret, which every run would record; "
+                "have the project read it from an environment variable"
+            )
         kind = parameters[name]["type"]
         if kind == "path" and "://" not in str(value):
             path = (root / Path(str(value)).expanduser()).absolute()
@@ -95,9 +99,7 @@ def read_project(folder: Path, uri: str, path: str, commit: str | None) -> Proje
 
 
 def own_project() -> Project:
-    # Inside the package in a wheel, and beside it in a checkout.
-    folder = PACKAGE / "project" if (PACKAGE / "project").is_dir() else PACKAGE.parent
-    return _project(_own_settings(), str(folder), str(folder), None)
+    return _project(_own_settings(), str(folders.OWN_PROJECT), str(folders.OWN_PROJECT), None)
 
 
 def _project(settings: dict[str, Any], uri: str, path: str, commit: str | None) -> Project:

@@ -4,12 +4,11 @@ import subprocess
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 import fsqa
 from fsqa.data.examples import digest
+from fsqa.folders import PACKAGE
 
-PACKAGE = Path(fsqa.__file__).parent
 _LIBRARIES = ("mlflow", "optuna", "tokenizers", "torch", "transformers")
 
 

@@ -9,7 +9,8 @@ from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from fsqa.engine.devices import choose_runtime
 from fsqa.params import Hardware
-from fsqa.tracking.saved import load_saved, predict_records
+from fsqa.tracking.asking import predict_records
+from fsqa.tracking.saved import load_saved
 
 
 class Served(PythonModel):

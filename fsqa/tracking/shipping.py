@@ -1,11 +1,11 @@
 """A study's files, sent through its run's artifacts to workers that share no disk with it."""
 
-import hashlib
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fsqa.data.examples import digest
+from fsqa.data.files import file_digest
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run
 
@@ -32,8 +32,3 @@ def send_inputs(run: Run, inputs: Mapping[Path, Iterable[Path]]) -> dict[str, st
 def fetch_inputs(addresses: Mapping[str, str]) -> dict[Path, Path]:
     """This machine's copy of each of the submitter's paths."""
     return {Path(p): store.local_folder(uri) / Path(p).name for p, uri in addresses.items()}
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,12 +3,10 @@
 import logging
 import os
 import shutil
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from urllib.parse import unquote
 
 import mlflow
 import requests
@@ -23,8 +21,7 @@ from fsqa import folders
 from fsqa.data.examples import digest
 from fsqa.errors import InputError, redact
 from fsqa.tracking.moved import ARTIFACTS, follow_move
-
-SQLITE = "sqlite:///"
+from fsqa.tracking.sqlite import create_database, sqlite_file, sqlite_url
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
@@ -36,16 +33,6 @@ def tracking_uri() -> str:
 def database_file() -> Path | None:
     """None if the store is not SQLite."""
     return sqlite_file(tracking_uri())
-
-
-def sqlite_url(path: Path) -> str:
-    return SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
-
-
-def sqlite_file(url: str) -> Path | None:
-    if not url.startswith(SQLITE):
-        return None
-    return Path(unquote(url.removeprefix(SQLITE).partition("?")[0])).absolute()
 
 
 def is_server() -> bool:
@@ -90,28 +77,6 @@ def _create_tables(path: Path, root: Path) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     SqlAlchemyStore(sqlite_url(path), str(root)).engine.dispose()
-
-
-def create_database(path: Path, create_tables: Callable[[Path], None]) -> None:
-    """Makes a SQLite file that is whole or absent, whoever else tries and whenever it is killed."""
-    folder = path.with_name(f".{path.name}.draft")
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        if not path.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            create_tables(draft := folder / path.name)
-            _use_wal(draft)
-            draft.rename(path)
-            shutil.rmtree(folder)
-        # For a store that `mlflow run` made. If it is busy now, the next command tries again.
-        with suppress(sqlite3.OperationalError):
-            _use_wal(path)
-
-
-def _use_wal(path: Path) -> None:
-    """In WAL mode an open reader does not block the writers."""
-    with closing(sqlite3.connect(path)) as db:
-        db.execute("pragma journal_mode = wal")
 
 
 def experiment_id(name: str) -> str:

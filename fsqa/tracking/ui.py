@@ -48,6 +48,7 @@ def serve_ui(port: int) -> None:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "PYTHONWARNINGS": "ignore",
+        "PYTHONSAFEPATH": "1",
         # Otherwise the server fetches a catalogue of hosted models.
         "MLFLOW_MODEL_CATALOG_URI": "",
     }
