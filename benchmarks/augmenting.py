@@ -41,17 +41,28 @@ def direct(path):
     return {"seconds": timed(sample) * passes / _SAMPLE}
 
 
-def agreement(path, step):
+class _Spots(MaskedLm):
+    """Masks only the words that begin at `spots`: pairs of a text and an offset."""
+
+    spots = frozenset()
+
+    def _masked_inputs(self, text, encoded, passes):
+        inputs = super()._masked_inputs(text, encoded, passes)
+        return [i for i in inputs if passes or (text, encoded.offsets[i[1][0], 0]) in self.spots]
+
+
+def agreement(path, step, passes=None):
     """Of the picks for every `step`-th question, the share in the top three of a lone mask."""
     params, examples = AugmentParams(train=path), read_questions(path).examples[::step]
-    model = MaskedLm(hub_checkpoint(MODEL), choose_runtime(params))
+    model = _Spots(hub_checkpoint(MODEL), choose_runtime(params))
     texts = [text for example in examples for text in (example.question, example.context)]
-    fast, exact = (model.candidates(texts, passes) for passes in (params.augment_passes, 0))
-    agree = [
-        any((c.start, c.word) == (change["offset"], change["replacement"]) for c in exact[text])
+    fast = model.candidates(texts, passes or params.augment_passes)
+    picks = {
+        (getattr(example, change["part"]), change["offset"], change["replacement"])
         for example in examples
         for mode in ("cosine", "softmax")
         for change in (copy.change for copy in make_copies(example, fast, 3, mode))
-        for text in [getattr(example, change["part"])]
-    ]
-    return {"share": sum(agree) / len(agree), "picks": len(agree)}
+    }
+    model.spots = {pick[:2] for pick in picks}
+    exact = {(t, c.start, c.word) for t, found in model.candidates(texts, 0).items() for c in found}
+    return {"share": len(picks & exact) / len(picks), "picks": len(picks)}

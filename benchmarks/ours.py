@@ -12,6 +12,7 @@ from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ExpertParams
+from fsqa.qa.lengths import FLAT
 from fsqa.qa.panel import Expert
 from fsqa.qa.task import QaTask
 from fsqa.qa.windows import cut_windows
@@ -24,7 +25,7 @@ def epoch(path, count, layers):
     params = ExpertParams(train=path, lr=3e-5)
     base = Workbench().base(MODEL, choose_runtime(params))
     windows = cut_windows(read_questions(path).examples[:count], base.tokenizer, params)
-    task = QaTask([[group] for group in windows], [], [], params.batch_size, 30, False)
+    task = QaTask([[group] for group in windows], [], [], params.batch_size, FLAT, False)
     reader, batches = base.student(layers, 0), task.batches(np.random.default_rng(0))
     learner, losses = Learner(reader, task, params), []
     reader.use_dropout(True)

@@ -73,24 +73,24 @@ def _tokenizer(architecture):
     return transformers.BertTokenizer({word: at for at, word in enumerate(vocabulary)})
 
 
+def build_tiny(folder, architecture, head):
+    tokenizer, sizes = _tokenizer(architecture), SIZES | CONFIGS[architecture]
+    config = transformers.AutoConfig.for_model(
+        architecture, vocab_size=len(tokenizer), initializer_range=0.2, **sizes
+    )
+    torch.manual_seed(0)
+    getattr(transformers, f"AutoModel{head}").from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The folder of a random model: `tiny("bert", "ForMaskedLM")`. An empty head is a bare one."""
     root = tmp_path_factory.mktemp("models")
 
     def build(architecture="distilbert", head="ForQuestionAnswering"):
-        folder = root / f"{architecture}{head}"
-        if not folder.exists():
-            tokenizer = _tokenizer(architecture)
-            config = transformers.AutoConfig.for_model(
-                architecture,
-                vocab_size=len(tokenizer),
-                initializer_range=0.2,
-                **SIZES | CONFIGS[architecture],
-            )
-            torch.manual_seed(0)
-            getattr(transformers, f"AutoModel{head}").from_config(config).save_pretrained(folder)
-            tokenizer.save_pretrained(folder)
+        if not (folder := root / f"{architecture}{head}").exists():
+            build_tiny(folder, architecture, head)
         return folder
 
     return build

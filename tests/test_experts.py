@@ -25,7 +25,8 @@ def scores(metrics):
 
 
 def test_a_run_records_its_curve_data_model_and_code(quick):
-    result = fsqa.train_expert(**quick, test=SAMPLE / "test", augment_count=1)
+    more = {"train_layers": "all", "batch_size": 4}
+    result = fsqa.train_expert(**quick | more, test=SAMPLE / "test", augment_count=1)
     run, metrics = Run(result["run_id"]), result["metrics"]
     stored = run.fetch()
     assert stored.info.status == "FINISHED"
@@ -39,7 +40,7 @@ def test_a_run_records_its_curve_data_model_and_code(quick):
         assert [row["id"] for row in rows] == [e.id for e in sample("dev")]
         assert sum(row["f1"] for row in rows) / len(rows) == pytest.approx(f1)
     assert len({i.dataset.digest for i in stored.inputs.dataset_inputs}) == 3
-    assert len(run.tags["fsqa.base.revision"]) == 40
+    assert len(run.tags["fsqa.base.revision"]) == 16
     assert run.tags["fsqa.version"] == fsqa.__version__
     assert {row["domain"] for row in run.read_table("replacements.json")} == set(DOMAINS)
     assert fsqa.evaluate(run.id, DEV)["metrics"]["f1"] == metrics["best/dev/f1"]
@@ -63,9 +64,10 @@ def test_mlflow_run_gives_what_the_direct_command_gives(quick, home):
 
 def test_the_registered_mixture_scores_what_its_experts_scored(quick, home):
     base = shutil.copytree(quick["model"], home / "base")
+    settings = quick | {"model": base, "epochs": 6, "batch_size": 8}
     experts = {
-        domain: fsqa.train_expert(**quick | {"model": base}, domain=domain, train_layers=layers)
-        for domain, layers in zip(DOMAINS, (1, 2, "all"), strict=True)
+        domain: fsqa.train_expert(**settings, domain=domain, train_layers=layers)
+        for domain, layers in zip(DOMAINS, ("all", 1, 2), strict=True)
     }
     composed = fsqa.compose_moe(experts=[e["run_id"] for e in experts.values()])
     assert register(Run(composed["run_id"]), "m") == register(Run(composed["run_id"]), "m") == 1
@@ -157,7 +159,7 @@ def test_a_pickle_is_not_loaded_even_if_the_folder_names_it(tiny, home, file, se
 def test_the_base_may_answer_at_the_experts_length(quick):
     expert = fsqa.train_expert(**quick | {"epochs": 0}, max_answer_length=60)["run_id"]
     mixture = fsqa.load_model(fsqa.compose_moe(experts=expert)["run_id"])
-    assert [(e.name, e.max_answer_length) for e in mixture.experts] == [("base", 60)]
+    assert [(e.name, e.length_prior) for e in mixture.experts] == [("base", (0,) * 60)]
 
 
 def test_an_expert_learns_to_give_no_answer(quick):

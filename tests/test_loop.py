@@ -7,6 +7,7 @@ from fsqa.engine.loop import learning_rate, train
 from fsqa.engine.step import accumulate_gradients
 from fsqa.errors import FsqaError
 from fsqa.params import Training, Windowing
+from fsqa.qa.lengths import FLAT
 from fsqa.qa.task import QaTask
 from fsqa.qa.windows import cut_windows
 
@@ -14,7 +15,7 @@ from fsqa.qa.windows import cut_windows
 def qa_task(base):
     training, dev = sample()[:48], sample("dev")[:32]
     variants = [[windows] for windows in cut_windows(training, base.tokenizer, Windowing())]
-    return QaTask(variants, dev, cut_windows(dev, base.tokenizer, Windowing()), 8, 30, False)
+    return QaTask(variants, dev, cut_windows(dev, base.tokenizer, Windowing()), 8, FLAT, False)
 
 
 def curve(base, train_layers="auto", **settings):
@@ -69,7 +70,7 @@ def test_micro_batches_do_not_change_the_gradient(tiny_base):
 
 def test_each_variant_is_trained_on_once_in_as_many_passes(tiny_base):
     windows = cut_windows(sample()[:30], tiny_base().tokenizer, Windowing())
-    task = QaTask([windows[at : at + 3] for at in range(0, 30, 3)], [], [], 4, 30, False)
+    task = QaTask([windows[at : at + 3] for at in range(0, 30, 3)], [], [], 4, FLAT, False)
     batches = task.batches(np.random.default_rng(0))
     seen = [id(s.tokens) for _ in range(3 * task.steps_per_pass) for s in next(batches)]
     assert task.steps_per_pass == 3

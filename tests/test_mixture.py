@@ -28,7 +28,8 @@ def mixture(tiny_base):
     for domain, frozen, length in zip(DOMAINS, (2, 3, 4), (3, 5, 4), strict=True):
         tensors = base.reader.variant(frozen).snapshot()
         tensors = {name: t + 0.1 * torch.randn_like(t) for name, t in tensors.items()}
-        routes[domain] = Expert(domain, base.reader.variant(frozen, tensors), length, run_id="r")
+        prior = tuple((-torch.rand(length)).tolist())
+        routes[domain] = Expert(domain, base.reader.variant(frozen, tensors), prior, run_id="r")
     fallback = Expert("base", base.reader)
     return Mixture(base, SMALL, routes, fallback, learned=LearnedGate.fitted(sample()))
 
@@ -83,8 +84,8 @@ def test_mixing_equals_brute_force(mixture, embeddings_too):
             for at, (window, row) in enumerate(zip(windows, logits, strict=True)):
                 end = window.start + len(window.offsets)
                 for i in range(window.start, end):
-                    for j in range(i, min(i + expert.max_answer_length, end)):
-                        p = math.exp(row[i, 0] + row[j, 1] - total)
+                    for j in range(i, min(i + len(expert.length_prior), end)):
+                        p = math.exp(row[i, 0] + row[j, 1] + expert.length_prior[j - i] - total)
                         spans[at, i, j] = spans.get((at, i, j), 0) + g * p
         at, i, j = max(spans, key=spans.get)
         assert (answer.start, answer.end) == windows[at].characters(asked.context, i, j)

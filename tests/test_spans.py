@@ -10,9 +10,9 @@ from fsqa.data.examples import Example
 from fsqa.engine.packing import Pack
 from fsqa.params import Windowing
 from fsqa.qa.answers import Answer, find_answers
+from fsqa.qa.lengths import FLAT, answer_lengths, fitted_prior, usual_limit
 from fsqa.qa.scores import best_null_threshold, score_answer
 from fsqa.qa.spans import best_spans
-from fsqa.qa.task import usual_answer_length
 from fsqa.qa.windows import NO_ANSWER, cut_windows
 
 SMALL = Windowing(max_length=32, overlap=8)
@@ -28,21 +28,23 @@ def test_the_decoder_equals_brute_force(seed, length, limit):
     generator = torch.Generator().manual_seed(seed)
     logits = torch.randn(5, length, 2, generator=generator)
     bounds = torch.randint(length + 1, (5, 2), generator=generator).sort().values
-    sums, spans = best_spans(logits, bounds, limit)
+    prior = torch.randn(limit, generator=generator)
+    sums, spans = best_spans(logits, bounds, prior)
     for row, (low, high), total, span in zip(logits, bounds.tolist(), sums, spans, strict=True):
         allowed = [(i, j) for i in range(low, high) for j in range(i, min(i + limit, high))]
         if allowed:
-            assert tuple(span.tolist()) == max(allowed, key=lambda s: row[s[0], 0] + row[s[1], 1])
+            scored = {(i, j): row[i, 0] + row[j, 1] + prior[j - i] for i, j in allowed}
+            assert tuple(span.tolist()) == max(scored, key=scored.get)
         else:
             assert total == -torch.inf
 
 
 def test_the_answer_is_the_best_span_of_any_window(base):
-    examples = sample()[::20]
+    examples, prior = sample()[::20], (-1.0, 0.0, -0.5, -2.0)
     windows = cut_windows(examples, base.tokenizer, SMALL)
     assert max(map(len, windows)) > 1
     for answer, group, asked in zip(
-        find_answers(base.reader, examples, windows, 4), windows, examples, strict=True
+        find_answers(base.reader, examples, windows, prior), windows, examples, strict=True
     ):
         spans = []
         for window in group:
@@ -50,10 +52,15 @@ def test_the_answer_is_the_best_span_of_any_window(base):
             inside = range(window.start, window.start + len(window.offsets))
             pairs = [(i, j) for i in inside for j in inside if 0 <= j - i < 4]
             spans += [
-                (logits[i, 0] + logits[j, 1], window.characters(asked.context, i, j))
+                (
+                    logits[i, 0] + logits[j, 1] + prior[j - i],
+                    window.characters(asked.context, i, j),
+                    logits[:, 0].softmax(0)[i] * logits[:, 1].softmax(0)[j],
+                )
                 for i, j in pairs
             ]
-        start, end = max(spans)[1]
+        _, (start, end), probability = max(spans)
+        assert answer.score == pytest.approx(float(probability), rel=1e-3)
         assert answer.text == asked.context[start:end].strip()
 
 
@@ -74,7 +81,7 @@ def test_windows_cover_the_passage_and_label_the_answer(base, words, question_wo
 def test_any_text_gives_an_answer_that_is_in_its_passage(base, question, context):
     examples = [Example(question, context)]
     windows = cut_windows(examples, base.tokenizer, SMALL)
-    [answer] = find_answers(base.reader, examples, windows, 30)
+    [answer] = find_answers(base.reader, examples, windows, FLAT)
     assert context[answer.start : answer.end] == answer.text
     assert 0 <= answer.score <= 1.0001
 
@@ -110,5 +117,12 @@ def test_the_null_threshold_parts_the_unanswerable_from_the_rest():
 
 def test_the_answer_limit_follows_long_training_answers(tiny_base):
     tokenizer, long = tiny_base().tokenizer, "rice " * 44 + "rice"
-    assert usual_answer_length(sample(), tokenizer) == 30
-    assert usual_answer_length([example("q", f"the {long}.", long)], tokenizer) == 45
+    assert usual_limit(answer_lengths(sample(), tokenizer)) == 30
+    assert usual_limit(answer_lengths([example("q", f"the {long}.", long)], tokenizer)) == 45
+
+
+def test_the_length_prior_favours_the_usual_length_the_more_the_more_it_has_seen():
+    few, many = (fitted_prior([2] * count, 30) for count in (3, 100))
+    assert few[1] == many[1] == 0
+    assert -5 < many[20] < few[20] < few[4] < 0
+    assert fitted_prior([], 30) == FLAT

@@ -116,7 +116,8 @@ def test_the_objective_chooses_the_kept_epoch(study_file):
 
 
 def test_weights_that_another_run_builds_on_are_kept(study_file, quick):
-    path = study_file(search={"lr": [1e-9, 0.01]}, sampler="grid", trials=1, keep=1)
+    grid = {"search": {"lr": [1e-9, 0.01]}, "sampler": "grid"}
+    path = study_file({"domain": "parcels"}, **grid, trials=1, keep=1)
     first = fsqa.run_study(path)["best"]["all"]["run_id"]
     child = fsqa.train_expert(**quick | {"model": first})["run_id"]
     assert fsqa.run_study(path, ["trials=2"])["best"]["all"]["run_id"] != first

@@ -55,9 +55,9 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
         for domain, examples in by_domain(dev.examples).items():
             scores: dict[Expert, Evaluation] = {}
             if fallback:
-                part, length = Split(dev.source, examples), fallback.max_answer_length
+                part, prior = Split(dev.source, examples), fallback.length_prior
                 frozen = fallback.reader.encoder.frozen
-                answers = bench.base_answers(base, frozen, part, windowing, length)
+                answers = bench.base_answers(base, frozen, part, windowing, prior)
                 scores[fallback] = score_answers(examples, answers)
                 base_rows += scores[fallback].rows
             for model in _contenders(domain, candidates):

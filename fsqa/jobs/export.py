@@ -46,7 +46,11 @@ def _export_experts(mixture: Mixture, folder: Path) -> list[str]:
         "max_length": mixture.windowing.max_length,
         "overlap": mixture.windowing.overlap,
         "experts": {
-            name: {"max_answer_length": e.max_answer_length, "null_threshold": e.null_threshold}
+            name: {
+                "max_answer_length": len(e.length_prior),
+                "length_prior": e.length_prior,
+                "null_threshold": e.null_threshold,
+            }
             for e, name in names.items()
         },
     }

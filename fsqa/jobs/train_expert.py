@@ -12,12 +12,13 @@ from fsqa.jobs.survey import Survey, require_readable
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ExpertParams
 from fsqa.qa.gate import gate_sample
+from fsqa.qa.lengths import answer_lengths, fitted_prior, up_to, usual_limit
 from fsqa.qa.mixture import Mixture
 from fsqa.qa.panel import Expert
 from fsqa.qa.reader import Base
 from fsqa.qa.saved import save_mixture
 from fsqa.qa.scores import metric_names
-from fsqa.qa.task import QaTask, usual_answer_length
+from fsqa.qa.task import QaTask
 from fsqa.qa.windows import cut_windows
 from fsqa.tracking.models import WEIGHTS
 from fsqa.tracking.results import log_examples
@@ -38,10 +39,13 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
         recording.record_data(run, survey.without_test())
         bench.once(("room", id(base), splits.train.digest), reader.encoder.cache.make_room)
         task = _task(params, splits, base, bench, run)
-        untrained = None
+        untrained, first_prior = None, task.length_prior
         if base.answers_questions:
-            answers = bench.base_answers(base, frozen, splits.dev, params, task.max_answer_length)
-            untrained = task.score(answers)
+            # Epoch 0 is the base as it came: the fitted prior is part of what training gains.
+            first_prior = up_to(base.length_prior, len(task.length_prior))
+            untrained = task.score(
+                bench.base_answers(base, frozen, splits.dev, params, first_prior)
+            )
 
         listeners = [recording.epoch_recorder(run, params.select_by), *context.listeners]
         kept = train(reader, task, params, listeners, untrained, RunKeeper(run))
@@ -51,7 +55,7 @@ def train_expert(params: ExpertParams, context: Context) -> Run:
         expert = Expert(
             name=domains[0] if len(domains) == 1 else "all",
             reader=base.reader.variant(frozen, kept.tensors),
-            max_answer_length=task.max_answer_length,
+            length_prior=task.length_prior if kept.report.epoch else first_prior,
             null_threshold=kept.report.dev.metrics.get("null_threshold"),
             run_id=run.id,
             trained_on=domains,
@@ -101,15 +105,15 @@ def _task(
         [original, *(next(edited_windows) for _ in group)]
         for original, group in zip(bench.windows(base, splits.train, params), copies, strict=True)
     ]
-    length = params.max_answer_length
-    if isinstance(length, str):
-        key = ("answer length", base.revision, splits.train.digest)
-        length = bench.once(key, lambda: usual_answer_length(examples, base.tokenizer))
+    key = ("answer lengths", base.revision, splits.train.digest)
+    lengths = bench.once(key, lambda: answer_lengths(examples, base.tokenizer))
+    asked = params.max_answer_length
+    limit = min(usual_limit(lengths) if isinstance(asked, str) else asked, params.max_length)
     return QaTask(
         variants,
         splits.dev.examples,
         bench.windows(base, splits.dev, params),
         params.batch_size,
-        length,
+        fitted_prior(lengths, limit),
         may_abstain=any(example.unanswerable for example in examples),
     )

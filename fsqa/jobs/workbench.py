@@ -18,6 +18,7 @@ from fsqa.folders import locate
 from fsqa.multitask.model import MultitaskModel, load_encoder
 from fsqa.params import FileOptions, QaData, Windowing
 from fsqa.qa.answers import Answer, find_answers
+from fsqa.qa.lengths import Prior
 from fsqa.qa.mixture import Mixture
 from fsqa.qa.reader import Base, Reader, load_base
 from fsqa.qa.windows import Window, cut_windows
@@ -95,9 +96,10 @@ class Workbench:
         saved = self.mixture(checkpoint.source, runtime)
         if len(saved.experts) > 1:
             raise InputError(f"model {checkpoint.source!r} is a mixture; start from one expert")
-        reader = Reader(saved.experts[0].reader.module, runtime)
+        [expert], tokenizer = saved.experts, saved.base.tokenizer
+        reader = Reader(expert.reader.module, runtime)
         source, revision = checkpoint.source, checkpoint.revision
-        return Base(source, revision, reader, saved.base.tokenizer, True, saved.seen)
+        return Base(source, revision, reader, tokenizer, True, saved.seen, expert.length_prior)
 
     def seen(self, name: str, revision: str | None = None) -> Seen:
         checkpoint = self.checkpoint(name, revision)
@@ -116,13 +118,13 @@ class Workbench:
         return self.once(key, lambda: cut_windows(split.examples, base.tokenizer, windowing))
 
     def base_answers(
-        self, base: Base, frozen: int, split: Split, windowing: Windowing, max_tokens: int
+        self, base: Base, frozen: int, split: Split, windowing: Windowing, prior: Prior
     ) -> list[Answer]:
         """The untrained base's answers. On the way, its first `frozen` stages are cached."""
         windows = self.windows(base, split, windowing)
         return self.once(
-            ("answers", id(base), id(windows), max_tokens),
-            lambda: find_answers(base.reader.variant(frozen), split.examples, windows, max_tokens),
+            ("answers", id(base), id(windows), prior),
+            lambda: find_answers(base.reader.variant(frozen), split.examples, windows, prior),
         )
 
 

@@ -11,10 +11,9 @@ from torch import Tensor
 from fsqa.data.examples import Example
 from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
+from fsqa.qa.lengths import Prior
 from fsqa.qa.spans import best_spans
 from fsqa.qa.windows import Window
-
-DEFAULT_ANSWER_TOKENS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +41,14 @@ def find_answers(
     reader: Network,
     examples: Sequence[Example],
     windows: Sequence[Sequence[Window]],
-    max_tokens: int,
+    prior: Prior,
 ) -> list[Answer]:
     """Each example's best span over all of its windows."""
     flat = [window for group in windows for window in group]
-    found = torch.empty(len(flat), 5, device=reader.encoder.runtime.device)
+    found = torch.empty(len(flat), 6, device=reader.encoder.runtime.device)
     for indices, logits in reader.infer([window.tokens for window in flat], "answering"):
         packed = [flat[index] for index in indices]
-        found[upload(indices, found.device)] = summaries(logits, packed, max_tokens)
+        found[upload(indices, found.device)] = summaries(logits, packed, prior)
     rows = iter(found.tolist())
     return [
         best_answer(example.context, group, list(islice(rows, len(group))))
@@ -62,17 +61,20 @@ def bounds_of(windows: Sequence[Window], device: torch.device) -> Tensor:
     return upload([(w.start, w.start + len(w.offsets)) for w in windows], device)
 
 
-def summaries(logits: Tensor, windows: Sequence[Window], max_tokens: int) -> Tensor:
-    """[B, (the best span's logit, the null logit, log Z, the span's first and last token)]."""
-    sums, spans = best_spans(logits, bounds_of(windows, logits.device), max_tokens)
-    return torch.column_stack([sums, logits[:, 0].sum(1), logits.logsumexp(1).sum(1), spans])
+def summaries(logits: Tensor, windows: Sequence[Window], prior: Prior) -> Tensor:
+    """[B, (the best span's logit with its prior and without, the null logit, log Z, i, j)]."""
+    bonus = upload(prior, logits.device, logits.dtype)
+    sums, spans = best_spans(logits, bounds_of(windows, logits.device), bonus)
+    plain = sums - bonus[spans[:, 1] - spans[:, 0]]
+    null, normaliser = logits[:, 0].sum(1), logits.logsumexp(1).sum(1)
+    return torch.column_stack([sums, plain, null, normaliser, spans])
 
 
 def best_answer(context: str, windows: Sequence[Window], rows: list[list[float]]) -> Answer:
     """`rows` are the windows' `summaries`."""
     at = max(range(len(rows)), key=lambda index: rows[index][0])
-    logit, _, normaliser, first, last = rows[at]
-    _, null_logit, null_normaliser, _, _ = min(rows, key=lambda row: row[1])
+    _, logit, _, normaliser, first, last = rows[at]
+    null_logit, null_normaliser = min(row[2:4] for row in rows)
     null_score = math.exp(null_logit - null_normaliser)
     if logit == -math.inf:
         return Answer("", 0, 0, null_score, null_score, 0.0)

@@ -12,6 +12,7 @@ from fsqa.errors import InputError, suggest
 from fsqa.params import Gate, Windowing
 from fsqa.qa.answers import Answer, find_answers
 from fsqa.qa.gate import NEGLIGIBLE, LearnedGate
+from fsqa.qa.lengths import up_to
 from fsqa.qa.panel import Expert, Panel
 from fsqa.qa.reader import Base
 from fsqa.qa.scores import score_answers
@@ -28,7 +29,8 @@ Weights = dict[Expert, float]
 def untrained_rival(base: Base, experts: Sequence[Expert]) -> Expert:
     """What the experts have to beat. It shares their trunk, and their longest answer."""
     reader = base.reader.variant(min(expert.reader.encoder.frozen for expert in experts))
-    return Expert("base", reader, max(expert.max_answer_length for expert in experts))
+    limit = max(len(expert.length_prior) for expert in experts)
+    return Expert("base", reader, up_to(base.length_prior, limit))
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Mixture:
             )
         length = min(Windowing().max_length, base.reader.encoder.max_length)
         windowing = Windowing(max_length=length, overlap=length // 3)
-        return cls(base, windowing, {}, Expert("base", base.reader), base.seen)
+        return cls(base, windowing, {}, Expert("base", base.reader, base.length_prior), base.seen)
 
     @property
     def experts(self) -> list[Expert]:
@@ -131,7 +133,7 @@ class Mixture:
             panel = Panel(list(weights[0]))
             return panel.answer(examples, windows, [list(g.values()) for g in weights])
         [expert] = weights[0]
-        answers = find_answers(expert.reader, examples, windows, expert.max_answer_length)
+        answers = find_answers(expert.reader, examples, windows, expert.length_prior)
         return [answer.or_nothing(expert.null_threshold) for answer in answers]
 
     def predict(self, examples: Sequence[Example]) -> list[dict[str, Any]]:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from fsqa.data.examples import Example
 from fsqa.engine.packing import Pack
-from fsqa.qa.answers import DEFAULT_ANSWER_TOKENS, Answer, best_answer, bounds_of, summaries
+from fsqa.qa.answers import Answer, best_answer, bounds_of, summaries
+from fsqa.qa.lengths import FLAT, Prior
 from fsqa.qa.reader import Reader
 from fsqa.qa.spans import PADDING, span_sums
 from fsqa.qa.windows import Window
@@ -19,7 +20,7 @@ from fsqa.qa.windows import Window
 class Expert:
     name: str
     reader: Reader
-    max_answer_length: int = DEFAULT_ANSWER_TOKENS
+    length_prior: Prior = FLAT
     # None if it always answers.
     null_threshold: float | None = None
     # The run that trained it; None for the base itself.
@@ -64,13 +65,12 @@ class Panel:
         """Each p_i is one softmax over all windows, so alone it picks what the expert picks."""
         logits = torch.nn.utils.rnn.pad_sequence(rows, True, PADDING).permute(2, 0, 1, 3)
         bounds = bounds_of(windows, logits.device)
-        width = max(expert.max_answer_length for expert in self._experts)
+        width = max(len(expert.length_prior) for expert in self._experts)
         terms, silence = [], []
         for expert, own, weight in zip(self._experts, logits, g, strict=True):
-            sums = span_sums(own - own.logsumexp((0, 1)), bounds, width)
-            sums[..., expert.max_answer_length :] = -torch.inf
-            terms.append(sums + math.log(weight))
-            alone = summaries(own, windows, expert.max_answer_length).tolist()
+            prior = own.new_tensor((expert.length_prior + (-math.inf,) * width)[:width])
+            terms.append(span_sums(own - own.logsumexp((0, 1)), bounds, prior) + math.log(weight))
+            alone = summaries(own, windows, expert.length_prior).tolist()
             answer = best_answer(example.context, windows, alone)
             if not answer.or_nothing(expert.null_threshold).text:
                 silence.append((weight, answer.null_score))

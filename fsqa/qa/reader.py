@@ -14,6 +14,7 @@ from fsqa.engine.network import Network
 from fsqa.engine.packing import Pack
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
+from fsqa.qa.lengths import FLAT, Prior
 from fsqa.qa.spans import PADDING
 
 
@@ -38,6 +39,7 @@ class Base:
     answers_questions: bool
     # Known only where fsqa trained it.
     seen: Seen = field(default_factory=Seen)
+    length_prior: Prior = FLAT
 
     def student(self, train_layers: int | str, seed: int) -> Reader:
         """A copy to train."""

@@ -1,6 +1,7 @@
 """A mixture on disk: a manifest, each expert's trained tensors, and perhaps the base."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,12 +38,13 @@ def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
                 "trained_on": expert.trained_on,
                 "weights": weights,
                 "frozen": expert.reader.encoder.frozen,
-                "max_answer_length": expert.max_answer_length,
+                "length_prior": expert.length_prior,
                 "null_threshold": expert.null_threshold,
             }
         )
     content = {
         "base": {"source": base.source, "revision": base.revision, "included": with_base},
+        "base_length_prior": base.length_prior,
         "windowing": {name: getattr(mixture.windowing, name) for name in Windowing.model_fields},
         "experts": entries,
         "routes": {domain: experts.index(expert) for domain, expert in mixture.routes.items()},
@@ -67,13 +69,14 @@ def load_mixture(
         base = find_base(source, revision)
     else:
         base = load_base(Checkpoint(source, revision, folder / "base"), runtime)
+        base = replace(base, length_prior=tuple(manifest["base_length_prior"]))
     experts = [
         Expert(
             entry["name"],
             base.reader.variant(
                 entry["frozen"], load_file(folder / entry["weights"]) if entry["weights"] else None
             ),
-            entry["max_answer_length"],
+            tuple(entry["length_prior"]),
             entry["null_threshold"],
             entry["run_id"],
             entry["trained_on"],

@@ -12,22 +12,22 @@ def span_losses(logits: Tensor, labels: Tensor) -> Tensor:
     return nn.functional.cross_entropy(logits, labels, reduction="none").mean(1)
 
 
-def span_sums(logits: Tensor, bounds: Tensor, max_tokens: int) -> Tensor:
-    """[B, i, j - i]: start[i] + end[j], for j - i < max_tokens.
+def span_sums(logits: Tensor, bounds: Tensor, prior: Tensor) -> Tensor:
+    """[B, i, j - i]: start[i] + end[j] + prior[j - i], for j - i < len(prior).
 
     `bounds` is [B, (low, high)], and a span that is not within low <= i <= j < high has -inf.
     """
     positions = torch.arange(logits.shape[1], device=logits.device)
     outside = (positions < bounds[:, :1]) | (positions >= bounds[:, 1:])
     start, end = logits.masked_fill(outside[..., None], -torch.inf).unbind(2)
-    width = min(max_tokens, len(positions))
+    width = min(len(prior), len(positions))
     ends_from = nn.functional.pad(end, (0, width - 1), value=-torch.inf).unfold(1, width, 1)
-    return start[..., None] + ends_from
+    return start[..., None] + ends_from + prior[:width]
 
 
-def best_spans(logits: Tensor, bounds: Tensor, max_tokens: int) -> tuple[Tensor, Tensor]:
+def best_spans(logits: Tensor, bounds: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
     """Each window's best of `span_sums` [B], and its span [B, (i, j)]."""
-    band = span_sums(logits, bounds, max_tokens)
+    band = span_sums(logits, bounds, prior)
     sums, best = band.flatten(1).max(1)
     first = best // band.shape[2]
     return sums, torch.stack([first, first + best % band.shape[2]], 1)

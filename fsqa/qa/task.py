@@ -13,11 +13,11 @@ from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.engine.smart import symmetric_kl
 from fsqa.engine.task import Evaluation, Sample
-from fsqa.engine.tokenizer import Tokenizer
-from fsqa.qa.answers import DEFAULT_ANSWER_TOKENS, Answer, find_answers
+from fsqa.qa.answers import Answer, find_answers
+from fsqa.qa.lengths import Prior
 from fsqa.qa.scores import best_null_threshold, score_answers
 from fsqa.qa.spans import span_losses
-from fsqa.qa.windows import Window, token_span
+from fsqa.qa.windows import Window
 
 
 @dataclass
@@ -27,7 +27,7 @@ class QaTask:
     dev: Sequence[Example]
     dev_windows: Sequence[Sequence[Window]]
     batch_size: int
-    max_answer_length: int
+    length_prior: Prior
     may_abstain: bool
 
     def __post_init__(self) -> None:
@@ -63,7 +63,7 @@ class QaTask:
         return {}
 
     def evaluate(self, network: Network) -> Evaluation:
-        return self.score(find_answers(network, self.dev, self.dev_windows, self.max_answer_length))
+        return self.score(find_answers(network, self.dev, self.dev_windows, self.length_prior))
 
     def score(self, answers: Sequence[Answer]) -> Evaluation:
         if not self.may_abstain:
@@ -71,11 +71,3 @@ class QaTask:
         threshold = best_null_threshold(self.dev, answers)
         scored = score_answers(self.dev, [answer.or_nothing(threshold) for answer in answers])
         return Evaluation(scored.metrics | {"null_threshold": threshold}, scored.rows)
-
-
-def usual_answer_length(examples: Sequence[Example], tokenizer: Tokenizer) -> int:
-    """Tokens enough for 99% of the answers, and never under the default."""
-    passages = tokenizer.encode(example.context for example in examples)
-    spans = (token_span(passages[e.context].offsets, e.spans[0]) for e in examples if e.spans)
-    lengths = [last - first + 1 for first, last in filter(None, spans)]
-    return max(DEFAULT_ANSWER_TOKENS, math.ceil(np.quantile(lengths or [0], 0.99)))
