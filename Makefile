@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: install quickstart test test-slow test-cluster lint generate
+.PHONY: install quickstart test test-slow test-cluster gpu lint generate
 
 install: .venv/installed
 
@@ -24,6 +24,12 @@ test-slow: install
 
 test-cluster: install
 	$(BIN)/pytest -m cluster
+
+# DATA is the benchmarks' folder of public data: see docs/speed.md.
+gpu: install
+	$(BIN)/python -c "import torch; assert torch.accelerator.is_available(), 'there is no GPU'"
+	$(BIN)/pytest tests/test_devices.py
+	$(BIN)/python -m benchmarks $(DATA) study short long smart predict
 
 lint: install
 	$(BIN)/ruff check .

@@ -25,7 +25,9 @@ def epoch(path, count, layers):
     params = ExpertParams(train=path, lr=3e-5)
     base = Workbench().base(MODEL, choose_runtime(params))
     windows = cut_windows(read_questions(path).examples[:count], base.tokenizer, params)
-    task = QaTask([[group] for group in windows], [], [], params.batch_size, FLAT, False)
+    # Every window, as the baseline has, though by default fsqa would skip some.
+    every = max(map(len, windows))
+    task = QaTask([[group] for group in windows], [], [], params.batch_size, FLAT, False, every)
     reader, batches = base.student(layers, 0), task.batches(np.random.default_rng(0))
     learner, losses = Learner(reader, task, params), []
     reader.use_dropout(True)

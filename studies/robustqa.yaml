@@ -1,5 +1,5 @@
-# One expert per domain, composed into a mixture. Sized for a GPU; on a CPU, lower trials and epochs:
-#   fsqa study run robustqa --data-dir DIR --set trials=2 --set params.epochs=2
+# One expert per domain, composed into a mixture. Sized for a GPU; on a CPU, make it smaller:
+#   fsqa study run robustqa --data-dir DIR --set trials=4 --set params.epochs=2 --set params.train_layers=auto
 # DIR holds a folder of training files and one of dev files, with one file per domain in each.
 name: robustqa
 entry_point: train-expert
@@ -8,10 +8,12 @@ params:
   dev: oodomain_val
   epochs: 4
 for_each: domain
-configurations:  # Tried first, so that even a short study includes the defaults.
-  - {lr: 2e-4, augment_count: 0}
+configurations:  # Tried first, so that even a short study has a bold and a gentle rate.
+  - {lr: 4e-4, train_layers: auto, augment_count: 0}
+  - {lr: 1e-4, train_layers: auto, augment_count: 0}
 search:
-  lr: {low: 2e-7, high: 5e-4, log: true}
+  lr: {low: 1e-5, high: 1e-3, log: true}
+  train_layers: [auto, all]
   augment_count: [0, 1, 3]
   augment_mode: {choices: [cosine, softmax], when: {augment_count: [1, 3]}}
   # SMART is off while its weights are 0, as it triples the cost. To search it, add for example

@@ -97,16 +97,16 @@ def test_a_grid_covers_conditional_parameters_once(study_file):
 
 
 def test_a_hopeless_trial_is_pruned(study_file):
-    rates = [0.01, 0.011, 0.012, 0.013, 0.014, 1e-9]
+    rates = [0.01, 0.011, 1e-9]
     path = study_file(
-        {"epochs": 4, "domain": "recipes"}, search={"lr": rates}, sampler="grid", trials=6
+        {"epochs": 4, "domain": "recipes"}, search={"lr": rates}, sampler="grid", trials=3
     )
     *others, last = fsqa.run_study(path)["trials"]
     assert {trial["state"] for trial in others} == {"COMPLETE"}
     assert last["state"] == "PRUNED"
     run = Run(last["run_id"])
-    assert list(run.history("dev/f1")) == [0, 1, 2]
-    assert (run.status, run.tags["fsqa.cause"]) == ("KILLED", "pruned after epoch 2")
+    assert list(run.history("dev/f1")) == [0, 1]
+    assert (run.status, run.tags["fsqa.cause"]) == ("KILLED", "pruned after epoch 1")
 
 
 def test_the_objective_chooses_the_kept_epoch(study_file):

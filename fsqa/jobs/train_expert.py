@@ -116,4 +116,5 @@ def _task(
         params.batch_size,
         fitted_prior(lengths, limit),
         may_abstain=any(example.unanswerable for example in examples),
+        answerless_windows=params.answerless_windows,
     )

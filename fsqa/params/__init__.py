@@ -107,7 +107,7 @@ class Augmentation(Strict):
         description="The masked language model that proposes replacements.",
     )
     augment_passes: int = Field(
-        8, ge=0, description="Mask every Nth word at once. 0 masks one at a time: exact and slow."
+        5, ge=0, description="Mask every Nth word at once. 0 masks one at a time: exact and slow."
     )
 
 
@@ -190,6 +190,9 @@ class ExpertParams(Windowing, Augmentation, Training, QaData, EntryPoint):
     entry_point = "train-expert"
 
     batch_size: int = Field(16, ge=1, description="Windows in an optimiser step.")
+    answerless_windows: int = Field(
+        2, ge=1, description="Of a question's windows without its answer, the most in an epoch."
+    )
     max_answer_length: Annotated[int | str, count_or("auto", least=1)] = Field(
         "auto", description="In tokens. auto covers 99% of the training answers, and at least 30."
     )

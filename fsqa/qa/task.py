@@ -17,7 +17,7 @@ from fsqa.qa.answers import Answer, find_answers
 from fsqa.qa.lengths import Prior
 from fsqa.qa.scores import best_null_threshold, score_answers
 from fsqa.qa.spans import span_losses
-from fsqa.qa.windows import Window
+from fsqa.qa.windows import NO_ANSWER, Window
 
 
 @dataclass
@@ -29,9 +29,12 @@ class QaTask:
     batch_size: int
     length_prior: Prior
     may_abstain: bool
+    # A long passage is nearly all windows without the answer. Each pass draws this many of them.
+    answerless_windows: int
 
     def __post_init__(self) -> None:
-        windows = sum(len(original) for original, *_ in self.variants)
+        rng = np.random.default_rng(0)
+        windows = sum(len(self._drawn(original, rng)) for original, *_ in self.variants)
         self.steps_per_pass = math.ceil(windows / self.batch_size)
 
     def batches(self, rng: np.random.Generator) -> Iterator[list[Sample]]:
@@ -42,11 +45,16 @@ class QaTask:
             windows = [
                 window
                 for variants, start in zip(self.variants, starts, strict=True)
-                for window in variants[(start + turn) % len(variants)]
+                for window in self._drawn(variants[(start + turn) % len(variants)], rng)
             ]
             parts = min(self.steps_per_pass, len(windows))
             for batch in np.array_split(rng.permutation(len(windows)), parts):
                 yield [Sample(windows[i].tokens, windows[i].label, 1 / len(batch)) for i in batch]
+
+    def _drawn(self, windows: Sequence[Window], rng: np.random.Generator) -> list[Window]:
+        answerless = [at for at, window in enumerate(windows) if window.label == NO_ANSWER]
+        left_out = set(rng.permutation(answerless)[self.answerless_windows :])
+        return [window for at, window in enumerate(windows) if at not in left_out]
 
     def losses(self, outputs: Tensor, samples: list[Sample]) -> Tensor:
         labels = upload([sample.target for sample in samples], outputs.device)

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.errors import InputError
 from fsqa.sweep.plan import Plan
+from fsqa.sweep.pruning import make_pruner
 from fsqa.sweep.storage import Storage
 from fsqa.sweep.target import Part
 
@@ -27,7 +27,7 @@ class Search:
             study_name=self.name,
             storage=storage.optuna,
             direction=spec.objective.direction,
-            pruner=_pruner(plan),
+            pruner=make_pruner(spec.pruner, plan.target.epochs),
             load_if_exists=True,
         )
 
@@ -114,12 +114,3 @@ def open_searches(plan: Plan, storage: Storage) -> list[Search]:
     for search in searches:
         search.require_unchanged()
     return searches
-
-
-def _pruner(plan: Plan) -> Any:
-    if plan.spec.pruner == "median":
-        # Patient, because a hundred dev questions make a noisy curve.
-        return optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=2, n_min_trials=3)
-    if plan.spec.pruner == "hyperband":
-        return optuna.pruners.HyperbandPruner()
-    return optuna.pruners.NopPruner()

@@ -40,6 +40,8 @@ class Target(ABC):
     metric: str
     # The value of every parameter that is not searched.
     fixed: Config
+    # The steps in a run, where that is known.
+    epochs: int | None = None
 
     def __init__(self, spec: Spec, root: Path) -> None:
         self.spec, self.root = spec, root

@@ -46,6 +46,7 @@ class TrainerTarget(Target):
                 )
             self.fixed["select_by"] = self.metric
         self.fixed |= {"seed": spec.seed} | given
+        self.epochs = self.fixed["epochs"]
 
     def coerce(self, name: str, value: Any, place: str) -> Any:
         fields = self.trainer.params.model_fields
