@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.measure import ROOT, Measured, call, run
 
 SHORT = "relation_extraction"
+RATES = 1e-5, 5e-4
 ROWS = {}
 
 
@@ -29,9 +30,9 @@ def dev(data, domain=SHORT):
     return data / "robustqa/oodomain_val" / domain
 
 
-def fsqa_study(data, trials, epochs, low=1e-5, high=5e-4):
-    params = {"train": str(train(data)), "dev": str(dev(data)), "epochs": epochs}
-    search = {"lr": {"low": low, "high": high, "log": True}}
+def fsqa_study(data, trials, epochs, **more):
+    params = {"train": str(train(data)), "dev": str(dev(data)), "epochs": epochs} | more
+    search = {"lr": {"low": RATES[0], "high": RATES[1], "log": True}}
     with TemporaryDirectory() as folder:
         settings = {"params": params, "search": search, "trials": trials}
         Path(folder, "s.yaml").write_text(json.dumps(settings))
@@ -49,14 +50,19 @@ def learning(*sides):
 @row
 def study(data):
     ours = fsqa_study(data, 12, 4)
-    theirs = call("usual_stack.study", train(data), dev(data), 12, 4, 1e-5, 5e-4)
-    scores = f"best F1 {ours.facts['best']['all']['value']:.2f} and {theirs.facts['f1']:.2f}"
-    yield (
-        "A study: 12 trials of 4 epochs",
-        ours,
-        theirs,
-        f"{scores}; {theirs.facts['epochs']} epochs",
-    )
+    theirs = call("usual_stack.study", train(data), dev(data), 12, 4, *RATES)
+
+    def remarks(side):
+        pruned = sum(trial["state"] == "PRUNED" for trial in side.facts["trials"])
+        return (
+            f"best F1 {side.facts['best']['all']['value']:.2f} with {pruned} pruned, "
+            f"and {theirs.facts['f1']:.2f} in {theirs.facts['epochs']} epochs"
+        )
+
+    yield "A study: 12 trials of 4 epochs", ours, theirs, remarks(ours)
+    if call("measure.cpu_has_bf16").facts["native"]:
+        halved = fsqa_study(data, 12, 4, precision="bf16")
+        yield "The same in bf16, against the baseline in fp32", halved, theirs, remarks(halved)
 
 
 @row
@@ -87,7 +93,7 @@ def augment(data):
         run("-m", "fsqa", "augment", "--train", folder),
         call("augmenting.direct", folder),
     )
-    found = call("augmenting.agreement", folder, 48).facts
+    found = call("augmenting.agreement", folder, 11).facts
     yield (
         "augment",
         ours,

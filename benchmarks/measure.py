@@ -79,6 +79,14 @@ def matrix_rate():
     return {"flops": 2 * size**3 / seconds}
 
 
+def cpu_has_bf16():
+    """False where there is a GPU, since both sides then use bf16 already."""
+    import torch
+
+    native = torch.cpu.get_capabilities().get("avx512_bf16")
+    return {"native": bool(native) and not torch.accelerator.is_available()}
+
+
 def forward_flops(config, lengths):
     """Of one layer's matrix products, attention included, on sequences with no padding."""
     size = config.hidden_size

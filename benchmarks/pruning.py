@@ -6,7 +6,7 @@ What each pruning rule saves and costs, on simulated learning curves whose truth
 import numpy as np
 import optuna
 
-from fsqa.sweep.pruning import make_pruner
+from fsqa.sweep.pruning import FIRST_LOSS, make_pruner
 
 TRIALS, EPOCHS, STUDIES = 12, 4, 300
 # Of a score on about a hundred questions: shared by a trial's epochs, and each epoch's own.
@@ -17,6 +17,8 @@ CURVES = {
     "faster is better": lambda x, t: 12 * (1 - np.exp(-(0.3 + 4 * x**2) * t**0.4)),
     "early peak": lambda x, t: 2 - 10 * (x * t**0.5 - 0.3) ** 2,
     "slow starters win": lambda x, t: 8 * (1 - np.exp(-8 * (x + 0.1) * t)) - 5 * (x * t) ** 1.5,
+    # As on relation_extraction with some seeds: the best rates are the worst after one epoch.
+    "the best dip first": lambda x, t: 3 + 9 * x**2 - 10 * (x > 0.85) * (t < 0.3),
 }
 PRUNERS = {
     "`none`": make_pruner("none", EPOCHS),
@@ -31,9 +33,11 @@ def search(pruner, curve, seed):
     study = optuna.create_study(direction="maximize", pruner=pruner)
     shares, epochs = np.arange(1, EPOCHS + 1) / EPOCHS, 0
     for _ in range(TRIALS):
-        true = curve(rng.random(), shares)
+        true = curve(rate := rng.random(), shares)
         seen = true + NOISE * (rng.normal() + rng.normal(size=EPOCHS))
         trial = study.ask()
+        # On real data the first loss falls as the rate rises, and not quite in order.
+        trial.set_user_attr(FIRST_LOSS, 0.1 * rng.normal() - rate)
         for epoch, score in enumerate(seen, 1):
             epochs += 1
             trial.report(score, epoch)

@@ -99,6 +99,7 @@ def test_a_step_never_waits_for_cuda(build):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_study_in_bf16_learns_and_its_model_answers_on_the_cpu(study_file, device):
     params = {"device": device, "precision": "bf16", "augment_count": 1}
+    params |= {"train_layers": "all", "epochs": 6}
     found = fsqa.run_study(study_file(params, trials=1, search={"lr": [0.01]}, compose=True))
     scores = found["scores"]
     assert scores["dev/f1"] > scores["base/dev/f1"]

@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
 
+import optuna
 import pytest
 from conftest import DOMAINS, SAMPLE, cli, refusal
 
 import fsqa
 from fsqa.jobs import workbench
+from fsqa.sweep.pruning import FIRST_LOSS, make_pruner
 from fsqa.tracking import store
 from fsqa.tracking.results import kept_scores
 from fsqa.tracking.runs import Run, all_runs
@@ -107,6 +109,19 @@ def test_a_hopeless_trial_is_pruned(study_file):
     run = Run(last["run_id"])
     assert list(run.history("dev/f1")) == [0, 1]
     assert (run.status, run.tags["fsqa.cause"]) == ("KILLED", "pruned after epoch 1")
+
+
+@pytest.mark.parametrize(("loss", "last_epoch"), [(3.0, 1), (0.5, 2)])
+def test_a_trial_that_fits_quickly_gets_until_half_way(loss, last_epoch):
+    study = optuna.create_study(direction="maximize", pruner=make_pruner("median", 4))
+    for score, first_loss in ((80, 1.0), (81, 2.0), (70, loss)):
+        (trial := study.ask()).set_user_attr(FIRST_LOSS, first_loss)
+        for epoch in range(1, 5):
+            trial.report(score, epoch)
+            if trial.should_prune():
+                break
+        study.tell(trial, score)
+    assert [t.last_step for t in study.trials] == [4, 4, last_epoch]
 
 
 def test_the_objective_chooses_the_kept_epoch(study_file):

@@ -20,7 +20,8 @@ DEV = SAMPLE / "dev"
 
 @pytest.fixture
 def mixture(quick):
-    experts = [fsqa.train_expert(**quick, domain=domain)["run_id"] for domain in DOMAINS]
+    enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
+    experts = [fsqa.train_expert(**enough, domain=domain)["run_id"] for domain in DOMAINS]
     result = fsqa.compose_moe(experts=experts)
     assert result["metrics"]["gate/dev_accuracy"] == 1
     return result["run_id"]

@@ -72,7 +72,7 @@ class ProjectTarget(Target):
                 seen.add(step)
                 if not math.isfinite(history[step]):
                     raise FsqaError(f"{self.metric} is {history[step]} at step {step}")
-                watch(step, history[step], float(ended))
+                watch(step, history[step], float(ended), None)
             if ended and not history:
                 logged = ", ".join(run.fetch().data.metrics) or "nothing"
                 raise FsqaError(f"the project did not log {self.metric}; it logged {logged}")

@@ -15,8 +15,9 @@ from fsqa.tracking.runs import Run
 
 ALL = "all"
 
-# Takes a step, the objective at that step, and the share of the run that is done. It may raise.
-Watch = Callable[[int, float, float], None]
+# Takes a step, the objective there, the share of the run that is done, and the training loss if it
+# is known. It may raise.
+Watch = Callable[[int, float, float, float | None], None]
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,8 @@ class TrainerTarget(Target):
 
         def listen(report: EpochReport) -> None:
             if report.epoch:  # Epoch 0 says nothing about a configuration.
-                watch(report.epoch, report.metrics[self.metric], report.epoch / params.epochs)
+                value, loss = report.metrics[self.metric], report.metrics["train/task_loss"]
+                watch(report.epoch, value, report.epoch / params.epochs, loss)
 
         seeded = params.model_copy(update={"seed": params.seed + repeat})
         return self.trainer.train(seeded, replace(context, listeners=[listen]))

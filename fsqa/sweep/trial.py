@@ -12,6 +12,7 @@ from fsqa.errors import FsqaError, Stopped, describe, is_outage
 from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.progress import Advance
+from fsqa.sweep.pruning import FIRST_LOSS
 from fsqa.sweep.record import Record
 from fsqa.sweep.search import Search
 from fsqa.tracking.models import discard_weights
@@ -88,10 +89,12 @@ class TrialRunner:
             if not repeat:
                 self.trial.set_user_attr("run_id", run.id)
 
-        def watch(step: int, value: float, share: float) -> None:
+        def watch(step: int, value: float, share: float, loss: float | None) -> None:
             self._reach((repeat + share) / self.spec.repeats)
             if repeat:
                 return
+            if loss is not None and step == 1:
+                self.trial.set_user_attr(FIRST_LOSS, loss)
             if step not in self.search.trials[self.trial.number].intermediate_values:
                 self.trial.report(value, step)
             # At the end there is nothing left to save.
