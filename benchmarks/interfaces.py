@@ -95,7 +95,7 @@ def training(data):
     show(
         "`data check`, NewsQA, COVID-QA and RobustQA's test files",
         cli=command("fsqa", "data", "check", *files),
-        python=timed(fsqa.check_data, files),
+        python=timed(fsqa.check_data, *files),
     )
     show("`run list`", cli=command("fsqa", "run", "list"), python=timed(fsqa.list_runs))
 
