@@ -1,6 +1,5 @@
 """Each device against the CPU in fp32. Run on the CPU too, these check bf16 and themselves."""
 
-import json
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -8,17 +7,14 @@ import pytest
 import torch
 from conftest import CPU, SAMPLE, task_files
 from test_loop import qa_task
+from test_smart import multitask_pair
 
 import fsqa
-from fsqa.data.texts import load_tasks
 from fsqa.engine.checkpoints import folder_checkpoint
 from fsqa.engine.devices import Runtime
 from fsqa.engine.learner import Learner
 from fsqa.engine.smart import Teacher
 from fsqa.engine.step import accumulate_gradients
-from fsqa.multitask.heads import Head
-from fsqa.multitask.model import MultitaskModel, load_encoder
-from fsqa.multitask.task import RoundRobin
 from fsqa.params import Training
 from fsqa.qa.reader import load_base
 
@@ -36,16 +32,7 @@ def build(request, tiny, tmp_path):
             base = load_base(folder_checkpoint("", tiny("bert")), runtime)
             network, task = base.student(1, 0), qa_task(base)
         else:
-            data = load_tasks(json.dumps(task_files(tmp_path)))
-            encoder, tokenizer = load_encoder(folder_checkpoint("", tiny("bert", "")), runtime)
-            torch.manual_seed(0)
-            model = MultitaskModel(encoder, tokenizer, [Head.fitted(*d) for d in data.items()], 128)
-            tokens = {
-                (name, use): model.tokenize(getattr(task, use).examples)
-                for name, task in data.items()
-                for use in ("train", "dev")
-            }
-            network, task = model.fork(encoder.depth), RoundRobin(model, data, tokens)
+            network, task = multitask_pair(tiny("bert", ""), task_files(tmp_path), 1, runtime)
         network.encoder.cache.budget = 10**8
         for weight in network.trained().values():
             weight.requires_grad_()

@@ -44,6 +44,7 @@ def test_each_gate_sends_a_question_where_it_should(mixture):
     unnamed = [replace(e, domain="questions", domain_from_file=True) for e in ASKED]
     assert [row["expert"] for row in mixture.predict(unnamed)] == own
     assert experts_for(mixture, "parcels") == ["parcels"] * count
+    assert experts_for(mixture, "Parcels") == ["parcels"] * count
     assert experts_for(mixture, "other") == ["base"] * count
     assert experts_for(replace(mixture, fallback=None), "other") == own
     assert experts_for(replace(mixture, gate="learned"), "parcels") == own

@@ -59,6 +59,12 @@ def test_a_better_model_is_promoted_and_an_equal_one_exits_3(version):
     assert "model-card-v2.md" in Run(second["run_id"]).list_files()
 
 
+def test_tries_on_overlapping_data_count_as_uses_of_it(version, loads):
+    version(epochs=0)
+    tries = [TEST / "parcels.json", TEST / "recipes.json", TEST]
+    assert [fsqa.promote_model("m", data=data)["data"]["uses"] for data in tries] == [1, 1, 3]
+
+
 def test_examples_that_either_model_has_seen_do_not_count(version, quick, loads):
     version()
     for split in ("train", "dev"):

@@ -76,7 +76,8 @@ def test_a_signal_ends_every_run_and_the_study_continues(study_file, sign):
         eventually(lambda: len(all_runs()) == 3)
         process.send_signal(sign)
         assert process.wait() == 130
-        assert "Traceback" not in process.stderr.read()
+        said = process.stderr.read()
+        assert "Traceback" not in said and "the same command continues" in said
     assert statuses() == ["FINISHED", "KILLED", "KILLED"]
     first = fsqa.show_study("s")["trials"][0]
     results = fsqa.run_study(path)

@@ -36,19 +36,24 @@ def make(tiny, tiny_base, tmp_path):
         if names is None:
             base = tiny_base(architecture)
             return base.student(train_layers, 0), qa_task(base)
-        data = load_tasks(json.dumps({name: task_files(tmp_path)[name] for name in names}))
-        encoder, tokenizer = load_encoder(folder_checkpoint("", tiny(architecture, "")), CPU)
-        torch.manual_seed(0)
-        model = MultitaskModel(encoder, tokenizer, [Head.fitted(*d) for d in data.items()], 128)
-        tokens = {
-            (name, use): model.tokenize(getattr(task, use).examples)
-            for name, task in data.items()
-            for use in ("train", "dev")
-        }
-        frozen = encoder.frozen_for(train_layers, adapting=False)
-        return model.fork(frozen), RoundRobin(model, data, tokens)
+        tasks = {name: task_files(tmp_path)[name] for name in names}
+        return multitask_pair(tiny(architecture, ""), tasks, train_layers, CPU)
 
     return build
+
+
+def multitask_pair(folder, tasks, train_layers, runtime):
+    data = load_tasks(json.dumps(tasks))
+    encoder, tokenizer = load_encoder(folder_checkpoint("", folder), runtime)
+    torch.manual_seed(0)
+    model = MultitaskModel(encoder, tokenizer, [Head.fitted(*d) for d in data.items()], 128)
+    tokens = {
+        (name, use): model.tokenize(getattr(task, use).examples)
+        for name, task in data.items()
+        for use in ("train", "dev")
+    }
+    frozen = encoder.frozen_for(train_layers, adapting=False)
+    return model.fork(frozen), RoundRobin(model, data, tokens)
 
 
 def first_batch(task):

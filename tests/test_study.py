@@ -7,6 +7,7 @@ from conftest import DOMAINS, SAMPLE, cli, refusal
 
 import fsqa
 from fsqa.jobs import workbench
+from fsqa.stats.wording import caveats
 from fsqa.sweep.pruning import FIRST_LOSS, make_pruner
 from fsqa.tracking import store
 from fsqa.tracking.results import kept_scores
@@ -81,6 +82,14 @@ def test_the_model_is_scored_on_the_test_that_the_study_names_now(study_file, co
         test = SAMPLE / f"test/{domain}.json"
         model = fsqa.run_study(path, [f"params.test={test}"])["model"]["run_id"]
         assert {row["domain"] for row in kept_scores(Run(model), "test")} == {domain}
+
+
+def test_a_tiny_dev_set_and_an_unbeaten_base_are_pointed_out(study_file, caplog):
+    params = {"epochs": 0, "domain": "parcels", "holdout": 0.9}
+    said = caveats(fsqa.run_study(study_file(params, trials=1, compose=True)))
+    assert "all: only 4 dev examples" in caplog.text
+    assert said[0] == "No trial beat the base on parcels."
+    assert said[1].startswith("No corrected score for all")
 
 
 def test_a_grid_covers_conditional_parameters_once(study_file):

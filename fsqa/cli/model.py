@@ -100,5 +100,9 @@ def render_decision(decision: dict[str, Any], *, with_table: bool = True) -> Non
         say(objection)
     if outcome == "refused":
         say(f"Refused: version {version} of {name} is not promoted.")
+        say(
+            f"It can still be used as models:/{name}/{version}. More held-out examples (--data) "
+            "can show a smaller gain, and --force --reason TEXT overrules the evidence."
+        )
     else:
         say(f"{outcome.capitalize()}: version {version} is models:/{name}@champion")

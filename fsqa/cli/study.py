@@ -9,7 +9,9 @@ import typer
 import fsqa
 from fsqa.cli.model import render_decision
 from fsqa.cli.output import Json, emit, say, table
+from fsqa.cli.terminal import err
 from fsqa.stats.wording import (
+    caveats,
     comparison_table,
     dev_table,
     digits_for,
@@ -53,7 +55,11 @@ def run(
 ) -> None:
     """Run a study, or continue it."""
     where = {"workers": workers, "storage": storage, "scheduler": scheduler}
-    results = fsqa.run_study(study, overrides or (), data_dir, **where, dry_run=dry_run)
+    try:
+        results = fsqa.run_study(study, overrides or (), data_dir, **where, dry_run=dry_run)
+    except KeyboardInterrupt:
+        err.print("stopped; the same command continues, and keeps the finished trials")
+        raise
     emit(results, as_json, _render_plan if dry_run else _render_outcome)
 
 
@@ -156,6 +162,8 @@ def _render_outcome(results: dict[str, Any]) -> None:
             if first := whole["gain_over_first"]:
                 gain = with_interval(first, digits_for(whole["value"]), "+")
                 say(f"Against trial 0 alone, the search gained {gain}: {first['verdict']}.")
+    for caveat in caveats(results):
+        say(caveat)
     if tested := results["comparisons"]["test"]:
         table(*comparison_table(tested, "base F1", "model F1"), "On test, which chose nothing")
     elif scores := [item for item in results["scores"].items() if item[0].startswith("test/")]:

@@ -140,7 +140,7 @@ def _examine(
     log.info("scoring %d held-out examples", len(held_out))
     rows = candidate.evaluate(held_out).rows
     table = compare(old := _rival_rows(candidate, rival, held_out, rows), rows)
-    fingerprint = digest(sorted({example.key for example in examples}))
+    keys = {example.key for example in held_out}
     earlier = (d for v in registry.versions_of(name) for d in registry.decisions_on(v))
     base = "base" if isinstance(candidate, Mixture) else "usual label"
     return {
@@ -149,10 +149,13 @@ def _examine(
         "objections": objections(old, rows, table) + _dropped(candidate, rival, table),
         "data": {
             "source": data or "its run's test split",
-            "digest": fingerprint,
+            "digest": digest(sorted({example.key for example in examples})),
+            # Keys are hashes, so the lowest are a random sample: enough to notice a real overlap.
+            "sample": sorted(keys)[:20],
             "examples": len(held_out),
             "left_out": len(examples) - len(held_out),
-            "uses": 1 + sum(d.get("data", {}).get("digest") == fingerprint for d in earlier),
+            "uses": 1
+            + sum("data" in d and not keys.isdisjoint(d["data"]["sample"]) for d in earlier),
         },
     }, True
 

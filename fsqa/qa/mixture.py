@@ -86,6 +86,9 @@ class Mixture:
             return None
         if domain in self.routes:
             return self.routes[domain]
+        for name, expert in self.routes.items():
+            if name.casefold() == domain.casefold():
+                return expert
         unlabelled = not domain or example.domain_from_file
         by_text = self.gate == "auto" and (unlabelled or not self.fallback)
         if not (by_text or self.fallback):

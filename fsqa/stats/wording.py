@@ -75,6 +75,25 @@ def in_words(best: Mapping[str, Any], metric: str) -> str:
     return f"Against the base: {gain['verdict']}."
 
 
+def caveats(results: Mapping[str, Any]) -> list[str]:
+    """What a study's tables would otherwise leave a reader to guess."""
+    winners, said = results["best"], []
+    if kept := [r["part"] for r in results["comparisons"]["dev"][:-1] if r["new"] == r["old"]]:
+        said.append(f"No trial beat the base on {', '.join(kept)}.")
+    bare = [name for name, best in winners.items() if best["corrected"] is None]
+    if bare and results["entry_point"] in ("train-expert", "train-smart"):
+        said.append(
+            f"No corrected score for {', '.join(bare)}: that takes several dev passages, "
+            "and F1, EM, accuracy or Pearson r as the objective."
+        )
+    if results["entry_point"] == "train-smart":
+        said.append(
+            "The base has random heads, so beating it proves little. `fsqa model promote` "
+            "compares the model with always giving the commonest label."
+        )
+    return said
+
+
 def evidence_in_words(data: Mapping[str, Any]) -> str:
     said = f"Held-out data: {data['examples']:,} examples from {data['source']}."
     if data["left_out"]:

@@ -75,6 +75,7 @@ def study_results(record: Record, storage: Storage) -> dict[str, Any]:
     return {
         "study": record.name,
         "run_id": record.run_id,
+        "entry_point": record.entry_point,
         "link": record.run_id and trials_link(Run(record.run_id)),
         "objective": {"metric": record.metric, "direction": record.direction},
         "trials": trials,

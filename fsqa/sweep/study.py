@@ -33,6 +33,7 @@ from fsqa.tracking.ui import save_view
 
 log = logging.getLogger(__name__)
 
+_FEW_DEV = 20
 _NEW_NAME = "restore it, or start a new study with --set name=NEW_NAME"
 
 
@@ -57,6 +58,10 @@ def run_study(
     plan = plan_study(study, overrides, Path(data_dir) if data_dir else None, bench)
     gpus = visible_gpus() if plan.target.fixed.get("device", "auto") in ("auto", "cuda") else []
     count = workers or len(gpus) or 1
+    for part in (part for part in plan.parts if 0 < len(part.dev) < _FEW_DEV):
+        log.warning(
+            "%s: only %d dev examples, so luck will pick the winner", part.name, len(part.dev)
+        )
     if dry_run:
         return plan.describe() | {"workers": scheduler or count}
 
