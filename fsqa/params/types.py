@@ -23,7 +23,8 @@ from fsqa.folders import locate
 class Strict(BaseModel):
     """Settings that a user writes: an unknown key is an error, and an empty value is unset."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+    # No defer_build: on Python 3.13.0, a build that starts inside a comprehension crashes.
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
