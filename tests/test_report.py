@@ -33,6 +33,7 @@ def study(study_file):
         ]
         Path(f"{split}.json").write_text(json.dumps(squad_document(examples)))
     params = {split: f"{split}.json" for split in ("train", "dev", "test")}
+    params |= {"train_layers": "all", "batch_size": 8}  # So that the trials' scores differ.
     search = {"lr": {"low": 3e-3, "high": 3e-2, "log": True}, "augment_count": [0, 1]}
     settings = {"for_each": "domain", "compose": True, "register": "m", "trials": 6}
     return fsqa.run_study(study_file(params, search=search, pruner="none", **settings))
