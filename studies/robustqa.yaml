@@ -1,5 +1,5 @@
 # One expert per domain, composed into a mixture. Sized for a GPU; on a CPU, make it smaller:
-#   fsqa study run robustqa --data-dir DIR --set trials=4 --set params.epochs=2 --set params.train_layers=auto
+#   fsqa study run robustqa --data-dir DIR --set trials=4 --set params.epochs=3 --set params.train_layers=auto
 # DIR holds a folder of training files and one of dev files, with one file per domain in each.
 name: robustqa
 entry_point: train-expert
