@@ -8,9 +8,10 @@ params:
   dev: oodomain_val
   epochs: 4
 for_each: domain
-configurations:  # Tried first, so that even a short study has a bold and a gentle rate.
+configurations:  # Tried first, so that even a short study spans bold and gentle rates.
   - {lr: 4e-4, train_layers: auto, augment_count: 0}
   - {lr: 1e-4, train_layers: auto, augment_count: 0}
+  - {lr: 3e-5, train_layers: auto, augment_count: 0}
 search:
   lr: {low: 1e-5, high: 1e-3, log: true}
   train_layers: [auto, all]
