@@ -13,6 +13,7 @@ from benchmarks.measure import ROOT, Measured, call, run
 
 SHORT = "relation_extraction"
 RATES = 1e-5, 5e-4
+IN_BF16 = "The same in bf16, against the baseline in fp32"
 ROWS = {}
 
 
@@ -62,7 +63,7 @@ def study(data):
     yield "A study: 12 trials of 4 epochs", ours, theirs, remarks(ours)
     if call("measure.cpu_has_bf16").facts["native"]:
         halved = fsqa_study(data, 12, 4, precision="bf16")
-        yield "The same in bf16, against the baseline in fp32", halved, theirs, remarks(halved)
+        yield IN_BF16, halved, theirs, remarks(halved)
 
 
 @row
@@ -108,6 +109,10 @@ def predict(data):
     ours, theirs = call("ours.predict", path, 900), call("usual_stack.predict", path, 900)
     share = ours.facts["weights"] / theirs.facts["weights"]
     yield "Predicting with three experts", ours, theirs, f"{share:.0%} of the weights' memory"
+    if call("measure.cpu_has_bf16").facts["native"]:
+        halved = call("ours.predict", path, 900, "bf16")
+        del halved.facts["flops"]  # The matrix rate is that of fp32.
+        yield IN_BF16, halved, theirs, ""
 
 
 @row

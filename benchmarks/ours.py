@@ -43,8 +43,8 @@ def epoch(path, count, layers):
     return {"seconds": seconds[1], "losses": losses, "flops": flops}
 
 
-def predict(path, count):
-    model = fsqa.load_model(MODEL)
+def predict(path, count, precision="auto"):
+    model = fsqa.load_model(MODEL, precision=precision)
     routes = {name: Expert(name, model.base.student("auto", 0), run_id=name) for name in "abc"}
     model = replace(model, routes=routes)
     examples = read_questions(path).examples[:count]

@@ -104,6 +104,7 @@ def test_a_checkout_is_pinned_and_never_altered(toy, caplog):
     assert fsqa.register_project("toy")["commit"] == git(toy, "rev-parse", "HEAD")
     assert "uncommitted changes" in caplog.text
     assert fsqa.register_project("toy", version="HEAD~1")["commit"] == first
+    Path("mlflow.py").write_text("raise SystemExit('this is not the library')")
     note = "a b; $(touch hacked) 'c'"
     result = fsqa.run_project("toy", "main", {"x": "0.00002", "note": note})
     assert result["params"] == {"x": 2e-5, "steps": 3, "note": note}

@@ -3,10 +3,13 @@
 import json
 import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 from conftest import ROOT, SAMPLE, cli, refusal
+from mlflow.exceptions import MlflowException
 
 import fsqa
 from fsqa.tracking import store
@@ -89,3 +92,22 @@ def test_gc_shows_first_and_spares_what_is_needed(quick):
     assert fsqa.load_model(kept) and fsqa.load_model("models:/m/1")
     assert "no weights" in refusal(fsqa.load_model, unwanted)
     assert Path("cache/notes.txt").exists()
+
+
+def test_runs_that_are_first_to_log_the_same_data_at_once_all_have_it():
+    together = Barrier(4, timeout=60)
+    runs = [Run.start("race", "run", {}) for _ in range(together.parties)]
+
+    def log_all(run):
+        failures = []
+        for number in range(10):
+            together.wait()
+            try:
+                run.log_dataset("train", "data", f"digest{number}", {})
+            except MlflowException as error:
+                failures.append(error.message)
+        return failures
+
+    with ThreadPoolExecutor(len(runs)) as pool:
+        assert list(pool.map(log_all, runs)) == [[]] * len(runs)
+    assert [len(run.fetch().inputs.dataset_inputs) for run in runs] == [10] * len(runs)

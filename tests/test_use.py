@@ -87,6 +87,8 @@ def test_predictions_stream_in_order_into_each_format(quick, monkeypatch):
     model = quick["model"]
     expected = fsqa.predict(model, DEV)
     assert json.loads(cli("predict", model, "--data", DEV, "--json").stdout) == close(expected)
+    clash = cli("predict", model, "--data", DEV, "--json", "--format", "csv", status=2)
+    assert "--format csv does not" in clash.stderr and not clash.stdout
     monkeypatch.setattr(predict, "_EXAMPLES_AT_ONCE", 7)
     for name, kind in (("a.json", None), ("a.jsonl", None), ("a.csv", None), ("s.json", "squad")):
         assert fsqa.save_predictions(model, DEV, output=name, format=kind)["count"] == len(expected)

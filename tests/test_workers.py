@@ -1,6 +1,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -68,6 +69,13 @@ def test_a_killed_worker_is_replaced_and_a_killed_study_leaves_no_worker(study_f
         eventually(lambda: all(map(is_gone, workers)))
     assert [trial["state"] for trial in fsqa.run_study(path)["trials"]] == ["COMPLETE"] * 6
     assert not running_trials()
+
+
+@pytest.mark.slow
+def test_a_file_in_the_working_folder_does_not_stand_in_for_a_library(study_file):
+    Path("optuna.py").write_text("raise SystemExit(1)")
+    trials = fsqa.run_study(study_file(SMALL, trials=2), workers=2)["trials"]
+    assert [trial["state"] for trial in trials] == ["COMPLETE"] * 2
 
 
 def test_workers_take_the_gpus_in_turn_and_divide_the_threads():

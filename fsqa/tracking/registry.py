@@ -58,7 +58,9 @@ def add_version(run: Run, model_id: str, name: str) -> int:
     found = [version for version in versions_of(name) if version.run_id == run.id] or [
         client.create_model_version(name, f"models:/{model_id}", run.id, model_id=model_id)
     ]
-    client.set_registered_model_alias(name, CHALLENGER, found[0].version)
+    store.write_shared(
+        lambda: client.set_registered_model_alias(name, CHALLENGER, found[0].version)
+    )
     return int(found[0].version)
 
 

@@ -97,7 +97,8 @@ class Run:
         profile, place = json.dumps(counts), json.dumps({"uri": source})
         dataset = entities.Dataset(use, fingerprint, "local", place, profile=profile)
         context = entities.InputTag("mlflow.data.context", use)
-        self._client.log_inputs(self.id, [entities.DatasetInput(dataset, [context])])
+        inputs = [entities.DatasetInput(dataset, [context])]
+        store.write_shared(lambda: self._client.log_inputs(self.id, inputs))
         self.set_tags({safe_key(f"fsqa.data.{use}"): json.dumps({"digest": fingerprint} | counts)})
 
     def log_json(self, path: str, value: Any) -> None:

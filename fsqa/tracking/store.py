@@ -3,10 +3,11 @@
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import mlflow
 import requests
@@ -24,6 +25,8 @@ from fsqa.tracking.moved import ARTIFACTS, follow_move
 from fsqa.tracking.sqlite import create_database, sqlite_file, sqlite_url
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
+
+T = TypeVar("T")
 
 
 def tracking_uri() -> str:
@@ -79,18 +82,26 @@ def _create_tables(path: Path, root: Path) -> None:
     SqlAlchemyStore(sqlite_url(path), str(root)).engine.dispose()
 
 
+def write_shared(write: Callable[[], T]) -> T:
+    """For a write that adds a row unless it is there, which another process may do in between."""
+    try:
+        return write()
+    except MlflowException:
+        return write()
+
+
 def experiment_id(name: str) -> str:
+    return write_shared(lambda: _find_or_create_experiment(name))
+
+
+def _find_or_create_experiment(name: str) -> str:
     store, path = client(create=True), database_file()
     if not (experiment := store.get_experiment_by_name(name)):
         # Left to MLflow, the location would depend on the working folder.
         location = str(path.parent / ARTIFACTS / name) if path else None
-        try:
-            # The tag opens the UI in its training view.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            return store.create_experiment(name, location, tags)
-        except MlflowException:  # Another process got there first.
-            if not (experiment := store.get_experiment_by_name(name)):
-                raise
+        # The tag opens the UI in its training view.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        return store.create_experiment(name, location, tags)
     if experiment.lifecycle_stage != "active":
         raise InputError(f"the experiment {name!r} was deleted; restore it or use another name")
     return str(experiment.experiment_id)
