@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 
 # The libraries read these when they are imported, and child processes inherit them.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

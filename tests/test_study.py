@@ -92,6 +92,16 @@ def test_a_tiny_dev_set_and_an_unbeaten_base_are_pointed_out(study_file, caplog)
     assert said[1].startswith("No corrected score for all")
 
 
+def test_a_study_that_keeps_the_base_claims_neither_gain_nor_loss(study_file, quick):
+    enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
+    good = {"model": fsqa.train_expert(**enough, domain="recipes")["run_id"], "domain": "recipes"}
+    ruinous = {"lr": {"low": 0.3, "high": 0.5}}
+    best = fsqa.run_study(study_file(good, search=ruinous))["best"]["all"]
+    assert best["value"] == pytest.approx(best["base"]) == best["corrected"]
+    assert best["gain"] == {"value": 0, "low": 0, "high": 0, "verdict": "no change"}
+    assert best["gain_over_first"] is None
+
+
 def test_a_grid_covers_conditional_parameters_once(study_file):
     search = {
         "augment_mode": {"choices": ["cosine", "softmax"], "when": {"augment_count": 1}},

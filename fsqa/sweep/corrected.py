@@ -6,7 +6,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from fsqa.stats.bootstrap import Estimate, Selection, weighted_mean
+from fsqa.stats.bootstrap import Estimate, Selection, Trials, weighted_mean
 from fsqa.stats.comparison import Rows, example_values, groups_of, judged, scores_of
 from fsqa.sweep.record import Record
 from fsqa.tracking.results import epoch_scores, scored_epochs
@@ -50,12 +50,15 @@ def _estimates(trials: list[FrozenTrial], winner: FrozenTrial, record: Record) -
     scores = [scores_of(rows, values, indices) for indices in parts]
     if not (selection := Selection(scores)).possible:
         return None
-    everything, base = list(models.values()), models[winner.number][0][0]
+    base, *trained = models[winner.number][0]
+    # If the base was kept, its gain is known to be 0, whatever a resample would have picked.
+    moved = any(selection.plain(model) > selection.plain(base) for model in trained)
+    everything: Trials = list(models.values()) if moved else [[[base]]]
     found = {
         "score": selection.score(everything, base),
         "gain": selection.gain(everything, [[[base]]]),
     }
-    if 0 in models and len(models) > 1:
+    if moved and 0 in models and len(models) > 1:
         found["over_first"] = selection.gain(everything, [models[0]])
     plain: dict[str, Any] = {"base": selection.plain(base), "examples": sum(map(len, parts))}
     plain["bounds"] = (-1, 1) if "task" in rows[0] else (0, 100)
