@@ -1,5 +1,5 @@
 # One expert per domain, composed into a mixture. Sized for a GPU; on a CPU, make it smaller:
-#   fsqa study run robustqa --data-dir DIR --set trials=4 --set params.epochs=3 --set params.train_layers=auto
+#   fsqa study run robustqa --data-dir DIR --set trials=8 --set params.train_layers=auto
 # DIR holds a folder of training files and one of dev files, with one file per domain in each.
 name: robustqa
 entry_point: train-expert
@@ -7,6 +7,8 @@ params:
   train: oodomain_train
   dev: oodomain_val
   epochs: 4
+  # On long passages a stronger base gains more than the search does. At twice the cost:
+  # model: deepset/roberta-base-squad2
 for_each: domain
 configurations:  # Tried first, so that even a short study spans bold and gentle rates.
   - {lr: 4e-4, train_layers: auto, augment_count: 0}
