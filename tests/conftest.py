@@ -51,6 +51,16 @@ def sample(split="train"):
     return read_questions(str(SAMPLE / split)).examples
 
 
+def with_gaps(split="train"):
+    """The recipes, and for every other question one that its passage does not answer."""
+    asked = [e for e in sample(split) if e.domain == "recipes"]
+    unanswerable = ["RCA?", "ETA?"]
+    return asked + [
+        Example(unanswerable[at % 2], e.context, f"none-{at}", e.domain, ("",))
+        for at, e in enumerate(asked[::2])
+    ]
+
+
 def example(question, context, answer, **fields):
     start = context.index(answer)
     spans = ((start, start + len(answer)),)

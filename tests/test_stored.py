@@ -22,19 +22,32 @@ def observed():
     """What a user would see in the workspace of tools/stored_set.py."""
     study = fsqa.show_study("reader")
     models = ["models:/reader@champion", study["best"]["parcels"]["run_id"]]
+    versions = [f"models:/{v['name']}/{v['version']}" for v in fsqa.list_models()]
     return {
         "answers": [
             fsqa.predict(model, "data/test", gate=gate)
             for model in models
             for gate in ("auto", "learned")
         ],
+        "abstaining": [fsqa.predict(v, "gaps-test.json") for v in versions if "gaps" in v],
         "labels": fsqa.predict("models:/tasks@challenger", "tasks.yaml"),
         "study": {key: study[key] for key in ("trials", "best", "model", "scores", "comparisons")},
+        "trials": {s["study"]: fsqa.show_study(s["study"])["trials"] for s in fsqa.list_studies()},
         "ledger": fsqa.export_study("reader", "ledger.db")["tables"],
         "models": fsqa.list_models(),
         "runs": [[run["run_id"], run["status"]] for run in fsqa.list_runs()],
         "project": fsqa.show_project("toy")["entry_points"],
     }
+
+
+def extended():
+    """The trials of each study, once it has been given one more."""
+    found = {}
+    for study in fsqa.list_studies():
+        name, searches = study["study"], len(fsqa.show_study(study["study"])["best"])
+        trials = fsqa.run_study(f"{name}.yaml", [f"trials={study['budget'] // searches + 1}"])
+        found[name] = [[t["state"], t["params"], t["value"]] for t in trials["trials"]]
+    return found
 
 
 def assert_holds(found, stored):
@@ -61,9 +74,11 @@ def test_a_releases_workspace_opens_whole_and_its_study_continues(archive):
     assert "<html" in Path(fsqa.report_study("reader")["output"]).read_text()
     asked = {"question": "ETA?", "context": "In May."}
     assert load_failure("models:/reader@champion", [asked]) is None
-    before = fsqa.show_study("reader")["trials"]
-    after = fsqa.run_study("reader.yaml", ["trials=2"])["trials"]
+    before, found = fsqa.show_study("reader")["trials"], extended()
+    after = fsqa.show_study("reader")["trials"]
     assert (len(after), after[::2]) == (4, before)
+    if (expected := Path("extended.json")).exists():
+        assert_holds(found, json.loads(expected.read_text()))
 
 
 def test_a_newer_format_is_refused():
