@@ -12,7 +12,7 @@ from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ExpertParams
-from fsqa.qa.lengths import FLAT
+from fsqa.qa.answers import Decoding
 from fsqa.qa.panel import Expert
 from fsqa.qa.task import QaTask
 from fsqa.qa.windows import cut_windows
@@ -27,7 +27,9 @@ def epoch(path, count, layers):
     windows = cut_windows(read_questions(path).examples[:count], base.tokenizer, params)
     # Every window, as the baseline has, though by default fsqa would skip some.
     every = max(map(len, windows))
-    task = QaTask([[group] for group in windows], [], [], params.batch_size, FLAT, False, every)
+    task = QaTask(
+        [[group] for group in windows], [], [], params.batch_size, Decoding(), False, every
+    )
     reader, batches = base.student(layers, 0), task.batches(np.random.default_rng(0))
     learner, losses = Learner(reader, task, params), []
     reader.use_dropout(True)

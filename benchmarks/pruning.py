@@ -6,6 +6,7 @@ What each pruning rule saves and costs, on simulated learning curves whose truth
 import numpy as np
 import optuna
 
+from fsqa.sweep import pruning
 from fsqa.sweep.pruning import FIRST_LOSS, make_pruner
 
 TRIALS, EPOCHS, STUDIES = 12, 4, 300
@@ -21,9 +22,9 @@ CURVES = {
     "the best dip first": lambda x, t: 3 + 9 * x**2 - 10 * (x > 0.85) * (t < 0.3),
 }
 PRUNERS = {
-    "`none`": make_pruner("none", EPOCHS),
+    "`none`": make_pruner("none", fine_tuning=True),
     "Optuna's default": optuna.pruners.MedianPruner(),
-    "`median`": make_pruner("median", EPOCHS),
+    "`median`": make_pruner("median", fine_tuning=True),
 }
 
 
@@ -37,6 +38,7 @@ def search(pruner, curve, seed):
         seen = true + NOISE * (rng.normal() + rng.normal(size=EPOCHS))
         trial = study.ask()
         # On real data the first loss falls as the rate rises, and not quite in order.
+        trial.set_user_attr(pruning.EPOCHS, EPOCHS)
         trial.set_user_attr(FIRST_LOSS, 0.1 * rng.normal() - rate)
         for epoch, score in enumerate(seen, 1):
             epochs += 1

@@ -1,11 +1,26 @@
 """Failures that are explained in a line rather than a traceback."""
 
+import errno
 import re
+import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
 from pydantic import ValidationError
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MACHINE_ERRNOS = (*DISK_FULL, errno.EIO, errno.EROFS, errno.EACCES, errno.EMFILE, errno.ENFILE)
+_MACHINE_TYPES = (
+    "AcceleratorError",
+    "ConnectionError",
+    "InterfaceError",
+    "MaxRetryError",
+    "OperationalError",
+    "StorageInternalError",
+    "TimeoutError",
+    "TransportError",
+)
 
 
 class FsqaError(Exception):
@@ -14,6 +29,13 @@ class FsqaError(Exception):
 
 class InputError(FsqaError):
     """A file, name or setting that the user gave cannot be used."""
+
+
+class DamagedFile(InputError):
+    """A file that fsqa stored is missing, or is no longer what was written."""
+
+    def __init__(self, file: object, cause: object, remedy: str) -> None:
+        super().__init__(f"{file}: is damaged ({cause}); {remedy}")
 
 
 class Stopped(Exception):
@@ -30,7 +52,13 @@ def describe(error: BaseException) -> str:
 
 def redact(text: str) -> str:
     """Hides the passwords and tokens in any URLs."""
-    text = re.sub(r"(://[^\s/:@]*):\S+@", r"\1:***@", text)
+
+    def hide_password(word: re.Match[str]) -> str:
+        # A password may hold any character, so it runs to the word's last "@".
+        before, at, host = word[0].rpartition("@")
+        return re.sub(r"(://[^/:@]*):.+", r"\1:***", before) + at + host
+
+    text = re.sub(r"://\S+", hide_password, text)
     text = re.sub(r"(https?://)[^\s/:@]+@", r"\1***@", text)
     return re.sub(
         r"(?i)([?&][\w-]*(password|token|signature|sig|key|secret)=)[^\s&'\"]+", r"\1***", text
@@ -38,17 +66,34 @@ def redact(text: str) -> str:
 
 
 def is_outage(error: BaseException | None) -> bool:
-    """A full disk, an unreachable store or what an interrupt broke: none is the run's fault."""
+    """Whether the machine, a store or an interrupt is at fault, and not the run's settings."""
     while error:
-        if isinstance(error, KeyboardInterrupt):
-            return True
-        # SQLite and safetensors say it only in words, and MLflow wraps what it meets.
-        if re.search("No space left|disk is full|Disk quota|File too large|disk I/O", str(error)):
-            return True
-        if type(error).__name__ in ("OperationalError", "StorageInternalError", "MaxRetryError"):
+        if isinstance(error, KeyboardInterrupt) or _is_machine_fault(error):
             return True
         error = error.__cause__ or error.__context__
     return False
+
+
+def _is_machine_fault(error: BaseException) -> bool:
+    """Types go by name, so that asking imports none of their libraries."""
+    types = {kind.__name__ for kind in type(error).__mro__}
+    if "MlflowException" in types:
+        return _is_server_fault(error.get_http_status_code())  # type: ignore[attr-defined]
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return _is_server_fault(status)
+    if "SafetensorError" in types:  # It has no errno, but Rust writes the number in this form.
+        return any(f"(os error {number})" in str(error) for number in _MACHINE_ERRNOS)
+    if type(error) is RuntimeError:  # torch has no type for the errors of CUDA's libraries.
+        return str(error).startswith(("CUDA error", "CUDA driver", "cuDNN error"))
+    return (
+        isinstance(error, shutil.Error)
+        or getattr(error, "errno", None) in _MACHINE_ERRNOS
+        or not types.isdisjoint(_MACHINE_TYPES)
+    )
+
+
+def _is_server_fault(status: int) -> bool:
+    return status in (401, 403, 408, 413, 429) or status >= 500
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

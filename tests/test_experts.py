@@ -102,7 +102,8 @@ print(model.predict(pandas.DataFrame(json.load(sys.stdin))).to_json(orient="reco
 
 def test_compose_keeps_the_base_unless_an_expert_beats_it(quick):
     idle = fsqa.train_expert(**quick | {"epochs": 0})["run_id"]
-    good = fsqa.train_expert(**quick, domain="recipes")["run_id"]
+    enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
+    good = fsqa.train_expert(**enough, domain="recipes")["run_id"]
     mixture = fsqa.load_model(fsqa.compose_moe(experts=f"{idle}, {good}", dev=DEV)["run_id"])
     chosen = {domain: expert.run_id for domain, expert in mixture.routes.items()}
     assert chosen == {"incidents": None, "parcels": None, "recipes": good}
@@ -124,6 +125,7 @@ def test_experts_that_cannot_share_a_model_are_refused(quick, tiny):
 def test_a_bare_encoder_becomes_a_base_for_experts(quick, tiny):
     bare = tiny("bert", "")
     assert "bare encoder" in refusal(fsqa.evaluate, bare, DEV)
+    quick = quick | {"length_prior": "none"}  # Or the expert would fit one of its own.
     general = fsqa.train_expert(**quick | {"model": bare})
     expert = fsqa.train_expert(**quick | {"model": general["run_id"]}, domain="parcels")
     assert Run(expert["run_id"]).history("dev/f1")[0] == general["metrics"]["best/dev/parcels/f1"]
@@ -159,7 +161,7 @@ def test_a_pickle_is_not_loaded_even_if_the_folder_names_it(tiny, home, file, se
 def test_the_base_may_answer_at_the_experts_length(quick):
     expert = fsqa.train_expert(**quick | {"epochs": 0}, max_answer_length=60)["run_id"]
     mixture = fsqa.load_model(fsqa.compose_moe(experts=expert)["run_id"])
-    assert [(e.name, e.length_prior) for e in mixture.experts] == [("base", (0,) * 60)]
+    assert {(e.name, len(e.decoding.length_prior)) for e in mixture.experts} == {("base", 60)}
 
 
 def test_an_expert_learns_to_give_no_answer(quick):

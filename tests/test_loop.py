@@ -9,7 +9,7 @@ from fsqa.engine.loop import learning_rate, train
 from fsqa.engine.step import accumulate_gradients
 from fsqa.errors import FsqaError
 from fsqa.params import Training, Windowing
-from fsqa.qa.lengths import FLAT
+from fsqa.qa.answers import Decoding
 from fsqa.qa.task import QaTask
 from fsqa.qa.windows import NO_ANSWER, cut_windows
 
@@ -17,7 +17,9 @@ from fsqa.qa.windows import NO_ANSWER, cut_windows
 def qa_task(base):
     training, dev = sample()[:48], sample("dev")[:32]
     variants = [[windows] for windows in cut_windows(training, base.tokenizer, Windowing())]
-    return QaTask(variants, dev, cut_windows(dev, base.tokenizer, Windowing()), 8, FLAT, False, 2)
+    return QaTask(
+        variants, dev, cut_windows(dev, base.tokenizer, Windowing()), 8, Decoding(), False, 2
+    )
 
 
 def curve(base, train_layers="auto", **settings):
@@ -72,7 +74,7 @@ def test_micro_batches_do_not_change_the_gradient(tiny_base):
 
 def test_each_variant_is_trained_on_once_in_as_many_passes(tiny_base):
     windows = cut_windows(sample()[:30], tiny_base().tokenizer, Windowing())
-    task = QaTask([windows[at : at + 3] for at in range(0, 30, 3)], [], [], 4, FLAT, False, 2)
+    task = QaTask([windows[at : at + 3] for at in range(0, 30, 3)], [], [], 4, Decoding(), False, 2)
     batches = task.batches(np.random.default_rng(0))
     seen = [id(s.tokens) for _ in range(3 * task.steps_per_pass) for s in next(batches)]
     assert task.steps_per_pass == 3
@@ -83,7 +85,7 @@ def test_a_pass_has_every_answer_and_a_new_few_of_the_other_windows(tiny_base):
     asked = example("Who?", "the " * 200 + "rice" + " the" * 200, "rice")
     [windows] = cut_windows([asked], tiny_base().tokenizer, Windowing(max_length=32, overlap=8))
     answering = {id(window.tokens) for window in windows if window.label != NO_ANSWER}
-    task = QaTask([[windows]], [], [], 16, FLAT, False, 2)
+    task = QaTask([[windows]], [], [], 16, Decoding(), False, 2)
     passes = [{id(s.tokens) for s in b} for b in islice(task.batches(np.random.default_rng(0)), 99)]
     assert task.steps_per_pass == 1 < len(windows) / 16
     assert all(answering < seen and len(seen - answering) == 2 for seen in passes)

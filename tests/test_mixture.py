@@ -11,6 +11,7 @@ from fsqa.data.examples import Example
 from fsqa.engine.encoder import PackedEncoder
 from fsqa.engine.packing import Pack
 from fsqa.params import Windowing
+from fsqa.qa.answers import Decoding
 from fsqa.qa.gate import LearnedGate
 from fsqa.qa.mixture import Mixture
 from fsqa.qa.panel import Expert
@@ -28,8 +29,8 @@ def mixture(tiny_base):
     for domain, frozen, length in zip(DOMAINS, (2, 3, 4), (3, 5, 4), strict=True):
         tensors = base.reader.variant(frozen).snapshot()
         tensors = {name: t + 0.1 * torch.randn_like(t) for name, t in tensors.items()}
-        prior = tuple((-torch.rand(length)).tolist())
-        routes[domain] = Expert(domain, base.reader.variant(frozen, tensors), prior, run_id="r")
+        decoding = Decoding(tuple((-torch.rand(length)).tolist()), answer_spans="tokens")
+        routes[domain] = Expert(domain, base.reader.variant(frozen, tensors), decoding, run_id="r")
     fallback = Expert("base", base.reader)
     return Mixture(base, SMALL, routes, fallback, learned=LearnedGate.fitted(sample()))
 
@@ -85,8 +86,10 @@ def test_mixing_equals_brute_force(mixture, embeddings_too):
             for at, (window, row) in enumerate(zip(windows, logits, strict=True)):
                 end = window.start + len(window.offsets)
                 for i in range(window.start, end):
-                    for j in range(i, min(i + len(expert.length_prior), end)):
-                        p = math.exp(row[i, 0] + row[j, 1] + expert.length_prior[j - i] - total)
+                    for j in range(i, min(i + len(expert.decoding.length_prior), end)):
+                        p = math.exp(
+                            row[i, 0] + row[j, 1] + expert.decoding.length_prior[j - i] - total
+                        )
                         spans[at, i, j] = spans.get((at, i, j), 0) + g * p
         at, i, j = max(spans, key=spans.get)
         assert (answer.start, answer.end) == windows[at].characters(asked.context, i, j)
@@ -95,7 +98,11 @@ def test_mixing_equals_brute_force(mixture, embeddings_too):
 
 def test_mixing_tends_to_the_heaviest_expert_and_its_silence(mixture):
     first, second, _ = mixture.routes.values()
-    for heavy in (first, replace(first, null_threshold=1e9)):
+    for heavy in (
+        first,
+        replace(first, decoding=Decoding(null_threshold=1e9)),
+        replace(first, decoding=Decoding(decoder="expected_f1")),
+    ):
         mixed = mixture.answer(ASKED, [{heavy: 1 - 1e-9, second: 1e-9}] * len(ASKED))
         for a, b in zip(mixed, mixture.answer(ASKED, [{heavy: 1.0}] * len(ASKED)), strict=True):
             assert (a.text, a.score) == (b.text, pytest.approx(b.score, abs=1e-5))

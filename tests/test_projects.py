@@ -34,8 +34,8 @@ with mlflow.start_run():
     mlflow.set_tag("pid", os.getpid())
     for step in range(steps):
         mlflow.log_metric("error", x / (step + 1), step)
-    if x > 50:
-        time.sleep(100)
+        if x > 50 and step == 2:
+            time.sleep(100)
 """
 
 
@@ -69,12 +69,12 @@ def toy_study(values, **settings):
 @pytest.mark.slow
 def test_a_project_from_a_git_url_is_swept_and_a_trial_pruned(toy):
     cli("project", "register", toy.as_uri())
-    path = toy_study([3.0, 1.0, -1.0, 2.0, 4.0, 5.0, 99.0])
+    path = toy_study([3.0, 1.0, -1.0, 2.0, 4.0, 5.0, 99.0], params={"steps": 5})
     results = json.loads(cli("study", "run", path, "--json").stdout)
     trials = results["trials"]
     assert [t["state"] for t in trials] == [*["COMPLETE"] * 2, "FAIL", *["COMPLETE"] * 3, "PRUNED"]
     assert "ValueError: x is negative" in trials[2]["cause"]
-    assert results["best"]["all"]["value"] == pytest.approx(1 / 3)
+    assert results["best"]["all"]["value"] == pytest.approx(1 / 5)
     pruned = Run(trials[-1]["run_id"])
     assert pruned.status == "KILLED"
     assert pruned.tags["mlflow.source.git.commit"] == git(toy, "rev-parse", "HEAD")
@@ -166,3 +166,50 @@ def test_a_projects_parameters_are_checked_first(toy, override, message):
     fsqa.register_project("toy")
     assert message in refusal(fsqa.run_study, toy_study([1]), [override])
     assert not all_runs()
+
+
+def plain_project(home, script):
+    """One that is not under git. The script has `x`, and `log(*errors)`."""
+    (folder := home / "toy").mkdir()
+    (folder / "MLproject").write_text(MLPROJECT)
+    opening = """
+import pathlib, sys, time, mlflow
+x = float(sys.argv[1])
+def log(*errors):
+    for step, error in enumerate(errors):
+        mlflow.log_metric("error", error, step)
+"""
+    (folder / "toy.py").write_text(opening + script)
+    fsqa.register_project("toy")
+    return folder
+
+
+def test_a_project_is_ranked_by_its_last_step_unless_the_study_says_best(home):
+    plain_project(home, "log(9, 1 / x, x)")
+    assert fsqa.run_study(toy_study([1, 2]))["best"]["all"]["params"] == {"x": 1}
+    best = fsqa.run_study("t.yaml", ["name=other", "objective.at=best", "search.x=[2]"])["best"]
+    assert best["all"]["value"] == 0.5
+
+
+@pytest.mark.slow
+def test_a_trial_that_has_run_to_its_end_is_not_pruned(home):
+    plain_project(home, "log(x, x, x, x, 1 / x)\ntime.sleep(3 * (x > 5))")
+    results = fsqa.run_study(toy_study([1, 2, 3, 4, 5, 6]))
+    assert [trial["state"] for trial in results["trials"]] == ["COMPLETE"] * 6
+    assert results["best"]["all"]["params"] == {"x": 6}
+
+
+def test_every_trial_runs_the_code_that_the_study_began_with(home):
+    Path("data.txt").write_text("10")
+    edit = f"pathlib.Path({str(home / 'toy/toy.py')!r}).write_text('raise SystemExit(1)')"
+    plain_project(home, f"log(x * int(pathlib.Path('../data.txt').read_text()))\n{edit}")
+    assert [trial["value"] for trial in fsqa.run_study(toy_study([1, 2]))["trials"]] == [10, 20]
+    assert "project version" in refusal(fsqa.run_study, "t.yaml")
+    assert not fsqa.find_garbage()
+
+
+def test_a_projects_own_words_are_not_taken_for_an_outage(home):
+    plain_project(home, "raise SystemExit('File too large')")
+    with pytest.raises(fsqa.FsqaError, match="no trial of t completed"):
+        fsqa.run_study(toy_study([1]))
+    assert fsqa.show_study("t")["trials"][0]["state"] == "FAIL"

@@ -103,7 +103,7 @@ def test_a_model_that_does_not_load_is_never_promoted(version):
     folder = find_saved("models:/m/1")[1]
     (folder.parent.parent / "code/fsqa/qa/mixture.py").unlink()
     decision = fsqa.promote_model("m", force=True, reason="now")
-    assert "does not load in a new process" in decision["objections"][0]
+    assert "code has changed since it was logged" in decision["objections"][0]
     (folder / "expert-0.safetensors").write_text("damaged")
     assert "does not load" in fsqa.promote_model("m")["objections"][0]
     assert not champion()

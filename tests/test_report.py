@@ -54,7 +54,7 @@ def test_the_export_answers_the_manuals_queries_and_the_report_is_logged(study):
         )
         assert dict(winners) == pytest.approx({k: v["value"] for k, v in study["best"].items()})
     assert fsqa.export_study("s", "s.db")["tables"] == counts
-    assert "not an earlier export" in refusal(fsqa.export_study, "s", "mlflow.db")
+    assert "not an earlier output" in refusal(fsqa.export_study, "s", "mlflow.db")
 
     page = Path(fsqa.report_study("s")["output"]).read_text()
     assert "<script>alert" not in page and "&lt;script&gt;alert" in page

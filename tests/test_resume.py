@@ -238,12 +238,13 @@ def test_out_of_device_memory_retries_with_smaller_micro_batches(tiny_base, monk
         return real(encoder, hidden, *rest)
 
     expected, _ = curve(tiny_base(), 0, epochs=2)
+    base = tiny_base()
     monkeypatch.setattr(PackedEncoder, "top", top)
     if room == 10:
         with pytest.raises(torch.OutOfMemoryError):
-            curve(tiny_base(), 0)
+            curve(base, 0)
     else:
-        found, _ = curve(tiny_base(), 0, epochs=2)
+        found, _ = curve(base, 0, epochs=2)
         assert found[1:] == [pytest.approx(point, rel=1e-4) for point in expected[1:]]
 
 

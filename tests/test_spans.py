@@ -1,5 +1,8 @@
 """Windows, decoding and scores."""
 
+import math
+
+import numpy as np
 import pytest
 import torch
 from conftest import example, sample
@@ -9,10 +12,10 @@ from hypothesis import strategies as st
 from fsqa.data.examples import Example
 from fsqa.engine.packing import Pack
 from fsqa.params import Windowing
-from fsqa.qa.answers import Answer, find_answers
+from fsqa.qa.answers import Answer, Decoding, decode, find_answers, summaries
 from fsqa.qa.lengths import FLAT, answer_lengths, fitted_prior, usual_limit
 from fsqa.qa.scores import best_null_threshold, score_answer
-from fsqa.qa.spans import best_spans
+from fsqa.qa.spans import span_sums, top_spans
 from fsqa.qa.windows import NO_ANSWER, cut_windows
 
 SMALL = Windowing(max_length=32, overlap=8)
@@ -29,14 +32,15 @@ def test_the_decoder_equals_brute_force(seed, length, limit):
     logits = torch.randn(5, length, 2, generator=generator)
     bounds = torch.randint(length + 1, (5, 2), generator=generator).sort().values
     prior = torch.randn(limit, generator=generator)
-    sums, spans = best_spans(logits, bounds, prior)
-    for row, (low, high), total, span in zip(logits, bounds.tolist(), sums, spans, strict=True):
-        allowed = [(i, j) for i in range(low, high) for j in range(i, min(i + limit, high))]
-        if allowed:
-            scored = {(i, j): row[i, 0] + row[j, 1] + prior[j - i] for i, j in allowed}
-            assert tuple(span.tolist()) == max(scored, key=scored.get)
-        else:
-            assert total == -torch.inf
+    fewest = torch.randint(3, (5, length), generator=generator)
+    fewest[(torch.arange(length) < bounds[:, :1]) | (torch.arange(length) >= bounds[:, 1:])] = -1
+    found = top_spans(span_sums(logits, fewest, prior), 4)
+    for row, (low, high), least, best in zip(logits, bounds.tolist(), fewest, found, strict=True):
+        allowed = [
+            (i, j) for i in range(low, high) for j in range(i + least[i], min(i + limit, high))
+        ]
+        allowed.sort(key=lambda s: -(row[s[0], 0] + row[s[1], 1] + prior[s[1] - s[0]]))
+        assert [(i, j) for total, i, j in best.tolist() if total > -math.inf] == allowed[:4]
 
 
 def test_the_answer_is_the_best_span_of_any_window(base):
@@ -44,7 +48,10 @@ def test_the_answer_is_the_best_span_of_any_window(base):
     windows = cut_windows(examples, base.tokenizer, SMALL)
     assert max(map(len, windows)) > 1
     for answer, group, asked in zip(
-        find_answers(base.reader, examples, windows, prior), windows, examples, strict=True
+        find_answers(base.reader, examples, windows, Decoding(prior, answer_spans="tokens")),
+        windows,
+        examples,
+        strict=True,
     ):
         spans = []
         for window in group:
@@ -77,11 +84,61 @@ def test_windows_cover_the_passage_and_label_the_answer(base, words, question_wo
     assert labelled == {asked.spans[0]}
 
 
-@given(st.text(), st.text(max_size=200))
-def test_any_text_gives_an_answer_that_is_in_its_passage(base, question, context):
+def test_the_expected_f1_decoder_equals_brute_force(base):
+    examples, decoding = sample()[::20], Decoding((-1.0, 0.0, -0.5), "expected_f1", "tokens")
+    windows = cut_windows(examples, base.tokenizer, SMALL)
+    answers = find_answers(base.reader, examples, windows, decoding)
+    for answer, group, asked in zip(answers, windows, examples, strict=True):
+        odds = {}
+        for window in group:
+            logits = base.reader(Pack([window.tokens], torch.device("cpu")))[0]
+            inside = range(window.start, window.start + len(window.offsets))
+            for i, j in ((i, j) for i in inside for j in inside if 0 <= j - i < 3):
+                total = logits[i, 0] + logits[j, 1] + decoding.length_prior[j - i]
+                span = frozenset(range(*window.characters(asked.context, i, j)))
+                odds[span] = max(odds.get(span, 0), math.exp(total))
+        expected = {
+            a: sum(p * 2 * len(a & b) / (len(a) + len(b) or 1) for b, p in odds.items())
+            for a in odds
+        }
+        found = expected[frozenset(range(answer.start, answer.end))]
+        assert found == pytest.approx(max(expected.values()), rel=1e-3)
+
+
+def decoded(base, context, likely, **settings):
+    """The answer from made-up logits, where `likely` has the (start, end) logits of some words."""
+    [windows] = cut_windows([Example("q", context)], base.tokenizer, Windowing())
+    [window] = windows
+    logits = torch.full((1, len(window.tokens), 2), -20.0)
+    for at, (start, end) in enumerate(window.offsets.tolist(), window.start):
+        logits[0, at] = torch.tensor(likely.get(context[start:end], (-20.0, -20.0)))
+    decoding = Decoding(**settings)
+    return decode(context, windows, summaries(logits, windows, decoding).numpy(), decoding).text
+
+
+def test_an_unsure_reader_prefers_what_many_spans_agree_on_to_one_likely_word(tiny_base):
+    context = "oslo then the rice and flour in a pot"
+    likely = {"oslo": (1.0, 1.0), "the": (0.9, -9), "rice": (0.9, -9), "and": (0.9, -9)}
+    likely |= {"a": (-9, 0.9), "pot": (-9, 0.9)}
+    assert decoded(tiny_base(), context, likely, length_prior=FLAT[:6]) == "oslo"
+    agreed = decoded(tiny_base(), context, likely, length_prior=FLAT[:6], decoder="expected_f1")
+    assert "and flour in a" in agreed
+
+
+@pytest.mark.parametrize("decoder", ["likeliest", "expected_f1"])
+def test_an_answer_holds_a_letter_and_keeps_its_accents(base, decoder):
+    likely = {".": (9.0, 9.0), " ": (9.0, 9.0), "": (9.0, 9.0), "rice": (5.0, 5.0)}
+    assert decoded(base, "the rice. ", likely, decoder=decoder).startswith("rice")
+    assert decoded(base, "the rice.", likely, decoder=decoder, answer_spans="tokens") == "."
+    assert decoded(base, ".", likely, decoder=decoder) == "."
+    assert decoded(base, "the rice\u0301\u0323 x", likely, decoder=decoder) == "rice\u0301\u0323"
+
+
+@given(st.text(), st.text(max_size=200), st.sampled_from(["likeliest", "expected_f1"]))
+def test_any_text_gives_an_answer_that_is_in_its_passage(base, question, context, decoder):
     examples = [Example(question, context)]
     windows = cut_windows(examples, base.tokenizer, SMALL)
-    [answer] = find_answers(base.reader, examples, windows, FLAT)
+    [answer] = find_answers(base.reader, examples, windows, Decoding(decoder=decoder))
     assert context[answer.start : answer.end] == answer.text
     assert 0 <= answer.score <= 1.0001
 
@@ -124,5 +181,10 @@ def test_the_answer_limit_follows_long_training_answers(tiny_base):
 def test_the_length_prior_favours_the_usual_length_the_more_the_more_it_has_seen():
     few, many = (fitted_prior([2] * count, 30) for count in (3, 100))
     assert few[1] == many[1] == 0
-    assert -5 < many[20] < few[20] < few[4] < 0
+    assert -9 < many[20] < few[20] < few[4] < 0
     assert fitted_prior([], 30) == FLAT
+
+
+def test_the_length_prior_does_not_favour_the_shortest_of_widely_varying_answers():
+    lengths = np.geomspace(1, 64, 100).round().astype(int).tolist()
+    assert min(fitted_prior(lengths, 64)[1:40]) > -0.5 > fitted_prior(lengths, 64, short=True)[10]

@@ -5,8 +5,9 @@ import pytest
 from scipy.stats import norm
 
 from fsqa.jobs.promote import objections
-from fsqa.stats.bootstrap import Estimate, Scores, Selection, weighted_mean
+from fsqa.stats.bootstrap import Estimate, Scores, weighted_mean
 from fsqa.stats.comparison import compare, paired
+from fsqa.stats.selection import Selection
 
 TRUTH = 50.0
 
@@ -40,7 +41,7 @@ def test_among_equals_the_winner_looks_better_and_the_corrected_score_does_not(p
     for _ in range(300):
         values, passage = simulated(rng, 40, passages)
         selection = Selection([Scores(values, passage)])
-        score = selection.score(trials, 0).described()
+        score = selection.best(trials).score.described((0, 100))
         # Less the luck of the questions, which all the models share.
         luck = values.mean() - TRUTH
         raw.append(values.mean(1).max() - luck)
@@ -60,6 +61,56 @@ def test_the_corrected_score_keeps_a_real_gain():
         gains.append(Selection([Scores(values, passage)]).gain(trials, [[[0]]]).described())
     assert np.mean([gain["value"] for gain in gains]) == pytest.approx(20, abs=1.5)
     assert np.mean([gain["low"] > 0 for gain in gains]) > 0.8
+
+
+def searches(rng, passages, gain, count):
+    """Searches of 4 trials of 4 epochs, which are worth about `gain` more than the base."""
+    trials = [[range(1 + 4 * trial, 5 + 4 * trial)] for trial in range(4)]
+    for _ in range(count):
+        shifts = np.r_[0, gain + 1.5 * rng.normal(size=16) * bool(gain)]
+        values, passage = simulated(rng, 17, passages, shifts=shifts)
+        choice = Selection([Scores(values, passage)]).best_if_better([trials])
+        yield choice, shifts[choice.model], shifts[values.mean(1).argmax()]
+
+
+@pytest.mark.parametrize("passages", [18, 128])
+@pytest.mark.parametrize("gain", [-5, 0, 5, 10])
+def test_keeping_the_base_unless_it_is_beaten_is_unbiased_and_costs_little(passages, gain):
+    choices, worth, unruled = zip(
+        *searches(np.random.default_rng(0), passages, gain, 300), strict=True
+    )
+    assert all((choice.gain.value > 0) == bool(choice.model) for choice in choices)
+    bias = np.mean([choice.gain.value for choice in choices]) - np.mean(worth)
+    cost = np.mean(unruled) - np.mean(worth)
+    print(f"worth {np.mean(worth):+.1f}, unruled {np.mean(unruled):+.1f}, bias {bias:+.1f}")
+    assert abs(bias) < 1
+    assert cost < {-5: -1, 0: 0.01, 5: 1.5, 10: 0.3}[gain]
+    if not gain:
+        assert np.mean([choice.gain.described()["low"] > 0 for choice in choices]) <= 0.1
+
+
+def test_several_searches_that_gain_nothing_are_seldom_called_better():
+    rng, fooled = np.random.default_rng(0), []
+    for _ in range(100):
+        gains = [choice.gain for choice, _, _ in searches(rng, 18, 0, 4)]
+        fooled.append(weighted_mean(gains, [1] * 4).described()["low"] > 0)
+    assert np.mean(fooled) <= 0.1
+
+
+@pytest.mark.parametrize("passages", [8, 32, 128])
+@pytest.mark.parametrize("truth", [1, 5, 90, 97, 99])
+def test_intervals_hold_at_the_ends_of_the_scale(passages, truth):
+    """Whole passages are right or wrong, and the other model is always right."""
+    rng, scores, gains = np.random.default_rng(0), [], []
+    for _ in range(100):
+        values = np.repeat(100.0 * (100 * rng.random(passages) < truth), 2)
+        passage, perfect = np.repeat(np.arange(passages), 2), np.full(len(values), 100.0)
+        selection = Selection([Scores([values], passage)])
+        scores.append(selection.best([[[0]]]).score.described((0, 100)))
+        gains.append(compare(rows(perfect, passage), rows(values, passage))[-1]["gain"])
+    for intervals, expected in ((scores, truth), (gains, truth - 100)):
+        assert all(found["low"] < found["high"] for found in intervals)
+        assert np.mean([found["low"] <= expected <= found["high"] for found in intervals]) >= 0.87
 
 
 @pytest.mark.parametrize("passages", [6, 18, 128])

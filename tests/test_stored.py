@@ -62,6 +62,12 @@ def assert_holds(found, stored):
         assert found == (pytest.approx(stored, abs=1e-3) if isinstance(stored, float) else stored)
 
 
+def measured(fields):
+    """Leaves out the estimates, which a later release works out afresh."""
+    estimates = ("corrected", "interval", "gain", "gain_over_first")
+    return {key: value for key, value in fields.items() if key not in estimates}
+
+
 def unpack(archive):
     with tarfile.open(archive) as tar:
         tar.extractall(filter="data")
@@ -70,15 +76,39 @@ def unpack(archive):
 @pytest.mark.parametrize("archive", RELEASES, ids=lambda path: path.name)
 def test_a_releases_workspace_opens_whole_and_its_study_continues(archive):
     unpack(archive)
-    assert_holds(observed(), json.loads(Path("observed.json").read_text()))
+    assert_holds(observed(), json.loads(Path("observed.json").read_text(), object_hook=measured))
     assert "<html" in Path(fsqa.report_study("reader")["output"]).read_text()
     asked = {"question": "ETA?", "context": "In May."}
-    assert load_failure("models:/reader@champion", [asked]) is None
+    assert load_failure(find_saved("models:/reader@champion")[1], [asked]) is None
     before, found = fsqa.show_study("reader")["trials"], extended()
     after = fsqa.show_study("reader")["trials"]
     assert (len(after), after[::2]) == (4, before)
     if (expected := Path("extended.json")).exists():
         assert_holds(found, json.loads(expected.read_text()))
+
+
+def test_a_finished_study_gets_the_present_estimates_and_keeps_its_model():
+    unpack(ROOT / "tests/stored/0.1.1.tar.xz")
+    models, shown = fsqa.list_models(), fsqa.show_study("gaps")
+    # It never answers. It was set against a base that had to, and is not shown beside that.
+    assert shown["comparisons"]["test"] == []
+    assert shown["best"]["all"]["base"] == pytest.approx(shown["comparisons"]["dev"][-1]["old"])
+    for name in ("reader", "gaps"):
+        results = fsqa.run_study(f"{name}.yaml")
+    assert fsqa.list_models() == models
+    assert results["comparisons"]["test"][-1]["gain"]["value"] <= 0
+    assert not fsqa.promote_model("gaps")["promoted"]
+    assert fsqa.promote_model("gaps", force=True, reason="It is stored.")["promoted"]
+
+
+def test_a_stored_study_or_run_keeps_to_the_settings_that_it_began_with():
+    unpack(ROOT / "tests/stored/0.1.1.tar.xz")
+    said = refusal(fsqa.run_study, "reader.yaml", ["params.decoder=expected_f1"])
+    assert "params.decoder: was likeliest, is now expected_f1" in said
+    assert "objective.at: was best" in refusal(fsqa.run_study, "toy.yaml", ["objective.at=last"])
+    run = fsqa.show_study("reader")["best"]["parcels"]["run_id"]
+    assert "length_prior=short" in fsqa.show_run(run)["command"]
+    assert "best/dev/f1" not in fsqa.reproduce_run(run)["differences"]
 
 
 def test_a_newer_format_is_refused():

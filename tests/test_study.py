@@ -8,7 +8,7 @@ from conftest import DOMAINS, SAMPLE, cli, refusal
 import fsqa
 from fsqa.jobs import workbench
 from fsqa.stats.wording import caveats
-from fsqa.sweep.pruning import FIRST_LOSS, make_pruner
+from fsqa.sweep.pruning import EPOCHS, FIRST_LOSS, make_pruner
 from fsqa.tracking import store
 from fsqa.tracking.results import kept_scores
 from fsqa.tracking.runs import Run, all_runs
@@ -63,7 +63,9 @@ def test_trials_share_one_model_and_one_scoring_of_epoch_zero(study_file, monkey
     calls = []
     for name in ("load_base", "cut_windows", "find_answers"):
         real = getattr(workbench, name)
-        monkeypatch.setattr(workbench, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
+        monkeypatch.setattr(
+            workbench, name, lambda *a, n=name, f=real, **k: calls.append(n) or f(*a, **k)
+        )
     fsqa.run_study(study_file({"epochs": 1}, trials=3))
     assert sorted(calls) == ["cut_windows", "cut_windows", "find_answers", "load_base"]
 
@@ -88,7 +90,7 @@ def test_a_tiny_dev_set_and_an_unbeaten_base_are_pointed_out(study_file, caplog)
     params = {"epochs": 0, "domain": "parcels", "holdout": 0.9}
     said = caveats(fsqa.run_study(study_file(params, trials=1, compose=True)))
     assert "all: only 4 dev examples" in caplog.text
-    assert said[0] == "No trial beat the base on parcels."
+    assert said[0].startswith("The base was kept, untrained, for parcels")
     assert said[1].startswith("No corrected score for all")
 
 
@@ -132,9 +134,12 @@ def test_a_hopeless_trial_is_pruned(study_file):
 
 @pytest.mark.parametrize(("loss", "last_epoch"), [(3.0, 1), (0.5, 2)])
 def test_a_trial_that_fits_quickly_gets_until_half_way(loss, last_epoch):
-    study = optuna.create_study(direction="maximize", pruner=make_pruner("median", 4))
+    study = optuna.create_study(
+        direction="maximize", pruner=make_pruner("median", fine_tuning=True)
+    )
     for score, first_loss in ((80, 1.0), (81, 2.0), (70, loss)):
         (trial := study.ask()).set_user_attr(FIRST_LOSS, first_loss)
+        trial.set_user_attr(EPOCHS, 4)
         for epoch in range(1, 5):
             trial.report(score, epoch)
             if trial.should_prune():

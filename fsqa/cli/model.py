@@ -8,7 +8,7 @@ import typer
 import fsqa
 from fsqa.cli import options
 from fsqa.cli.output import Json, emit, say, table
-from fsqa.stats.wording import comparison_table, evidence_in_words
+from fsqa.stats.wording import abstention_table, comparison_table, evidence_in_words
 
 app = typer.Typer(help="Register, promote, serve and export models.", no_args_is_help=True)
 
@@ -83,17 +83,18 @@ def serve(
     model: options.Model,
     port: options.Port = 8000,
     gate: options.Gate = None,
+    abstain: options.Abstain = None,
     device: options.Device = None,
     precision: options.Precision = None,
 ) -> None:
     """Answer HTTP requests on 127.0.0.1."""
-    fsqa.serve_model(model, port, gate, device=device, precision=precision)
+    fsqa.serve_model(model, port, gate, abstain, device=device, precision=precision)
 
 
 def render_decision(decision: dict[str, Any], *, with_table: bool = True) -> None:
     name, version, outcome = (decision[key] for key in ("name", "version", "outcome"))
     if decision["table"] and with_table:
-        table(*comparison_table(decision["table"], decision["against"], f"version {version}"))
+        render_comparison(decision["table"], decision["against"], f"version {version}")
     if decision["table"]:
         say(evidence_in_words(decision["data"]))
     for objection in decision["objections"]:
@@ -106,3 +107,10 @@ def render_decision(decision: dict[str, Any], *, with_table: bool = True) -> Non
         )
     else:
         say(f"{outcome.capitalize()}: version {version} is models:/{name}@champion")
+
+
+def render_comparison(rows: list[Any], old: str, new: str, title: str | None = None) -> None:
+    table(*comparison_table(rows, old, new), title)
+    if apart := abstention_table(rows, old, new):
+        say("")
+        table(*apart)

@@ -27,6 +27,13 @@ Split = Annotated[
 Gate = Annotated[
     params.Gate | None, typer.Option(help="How a question finds its expert. Unset, as composed.")
 ]
+Abstain = Annotated[
+    bool | None,
+    typer.Option(
+        help="Whether a reader may give no answer. Unset, if it was trained on unanswerable "
+        "questions, or is a plain reader being evaluated on some."
+    ),
+]
 Port = Annotated[int, typer.Option(help="The port on 127.0.0.1.")]
 Device = Annotated[str | None, option_for(params.Hardware.model_fields["device"])]
 Precision = Annotated[str | None, option_for(params.Hardware.model_fields["precision"])]

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 import fsqa
 from fsqa.cli.output import Json, emit, render_run, say, table
-from fsqa.stats.wording import comparison_table
+from fsqa.stats.wording import comparison_table, dev_table
 
 app = typer.Typer(help="Inspect and repeat runs.", no_args_is_help=True)
 
@@ -83,11 +83,11 @@ def _render_compared(found: dict[str, Any]) -> None:
     for kind, title in (("params", "Parameters that differ"), ("metrics", "Metrics")):
         table(["", *headers], ([name, *values] for name, values in found[kind].items()), title)
     for pair in found["paired"]:
-        caveat = " (it chose both runs' epochs, so a close call means little)" * (
-            pair["split"] == "dev"
-        )
-        rows = comparison_table(pair["table"], headers[0], pair["run_id"][:8])
-        table(*rows, f"The kept weights on the same {pair['split']} examples{caveat}")
+        compared = pair["table"], headers[0], pair["run_id"][:8]
+        if pair["held_out"]:
+            table(*comparison_table(*compared), "Held-out test set")
+        else:
+            table(*dev_table(*compared), "Dev set, which chose these weights and is not held out")
 
 
 def _render_reproduced(run: dict[str, Any]) -> None:

@@ -7,15 +7,15 @@ from typing import Annotated, Any
 import typer
 
 import fsqa
-from fsqa.cli.model import render_decision
+from fsqa.cli.model import render_comparison, render_decision
 from fsqa.cli.output import Json, emit, say, table
 from fsqa.cli.terminal import err
 from fsqa.stats.wording import (
+    abstention_table,
     caveats,
-    comparison_table,
     dev_table,
     digits_for,
-    in_words,
+    headline,
     winners_table,
     with_interval,
 )
@@ -150,31 +150,36 @@ def _value(trial: dict[str, Any]) -> Any:
 
 def _render_outcome(results: dict[str, Any]) -> None:
     metric, winners = results["objective"]["metric"], results["best"]
+    baseline, tested = results["baseline"], results["comparisons"]["test"]
+    if said := headline(results):
+        say(f"\n{said}")
+    if tested:
+        render_comparison(tested, baseline, "model", "Held-out test set")
+    elif scores := [item for item in results["scores"].items() if item[0].startswith("test/")]:
+        table(["metric", "value"], scores, "Held-out test set")
     rows = [(name, best["number"], best["value"], best["params"]) for name, best in winners.items()]
     table(["search", "trial", metric, "parameters"], rows, "Winners")
     if compared := results["comparisons"]["dev"]:
-        table(*dev_table(compared), "On dev, which chose the winners")
-    if corrected := [best for best in winners.values() if best["gain"]]:
-        title = f"{metric} to expect on new examples, with the luck of being picked taken out"
-        table(*winners_table(results), title)
-        if whole := results["overall"] or (corrected[0] if len(winners) == 1 else None):
-            say(in_words(whole, metric))
-            if first := whole["gain_over_first"]:
-                gain = with_interval(first, digits_for(whole["value"]), "+")
-                say(f"Against trial 0 alone, the search gained {gain}: {first['verdict']}.")
+        table(*dev_table(compared, baseline), "Dev set, which chose the winners")
+        if apart := abstention_table(compared, baseline, "model"):
+            say("")
+            table(*apart)
+    if any(best["gain"] for best in winners.values()):
+        table(*winners_table(results), f"{metric}, corrected for selection bias")
+    for best in winners.values() if len(winners) == 1 else ():
+        if first := best["gain_over_first"]:
+            gain = with_interval(first, digits_for(best["value"]), "+")
+            say(f"Against trial 0 alone, the search gained {gain}: {first['verdict']}.")
     for caveat in caveats(results):
         say(caveat)
-    if tested := results["comparisons"]["test"]:
-        table(*comparison_table(tested, "base F1", "model F1"), "On test, which chose nothing")
-    elif scores := [item for item in results["scores"].items() if item[0].startswith("test/")]:
-        table(["metric", "value"], scores, "On test, which chose nothing")
     if decision := results["promotion"]:
         say("\nThe promotion gate")
         render_decision(decision, with_table=decision["table"] != tested)
     if results["model"]:
         say(f"\nModel:  {_address(results['model'])}")
     say(f"Report: fsqa study report {results['study']}")
-    say(f"UI:     fsqa ui, then {results['link']}")
+    if results["link"]:
+        say(f"UI:     fsqa ui, then {results['link']}")
 
 
 def _address(model: dict[str, Any] | None) -> str | None:

@@ -1,6 +1,5 @@
 """`fsqa evaluate` and `fsqa predict`."""
 
-import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -11,6 +10,7 @@ import typer
 import fsqa
 from fsqa.cli import options
 from fsqa.cli.output import Json, emit, say, table
+from fsqa.cli.terminal import printable
 from fsqa.data.predictions import Format, write_predictions
 
 app = typer.Typer()
@@ -22,6 +22,7 @@ def evaluate(
     data: Annotated[str, typer.Option(help="Labelled files, folders or URLs, or a tasks file.")],
     split: options.Split = None,
     gate: options.Gate = None,
+    abstain: options.Abstain = None,
     encoding: options.Encoding = None,
     columns: options.Columns = None,
     device: options.Device = None,
@@ -30,7 +31,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data."""
     given = {"encoding": encoding, "columns": columns, "device": device, "precision": precision}
-    emit(fsqa.evaluate(model, data, split=split, gate=gate, **given), as_json, _render_scores)
+    scores = fsqa.evaluate(model, data, split=split, gate=gate, abstain=abstain, **given)
+    emit(scores, as_json, _render_scores)
 
 
 @app.command(rich_help_panel="Models")
@@ -50,6 +52,7 @@ def predict(
     ] = None,
     split: options.Split = None,
     gate: options.Gate = None,
+    abstain: options.Abstain = None,
     encoding: options.Encoding = None,
     columns: options.Columns = None,
     device: options.Device = None,
@@ -60,6 +63,7 @@ def predict(
     asked: dict[str, Any] = {"question": question, "context": context, "domain": domain}
     asked |= {"task": task, "text": text, "text_pair": text_pair, "split": split, "gate": gate}
     asked |= {"encoding": encoding, "columns": columns, "device": device, "precision": precision}
+    asked["abstain"] = abstain
     if output:
         done = fsqa.save_predictions(model, data, output=output, format=format, **asked)
         emit(done, as_json, lambda _: say(f"Wrote {done['count']:,} predictions to {output}"))
@@ -75,8 +79,14 @@ def predict(
     with TemporaryFile("w+", encoding="utf-8", newline="") as spool:
         write_predictions(rows, format or "json", spool)
         spool.seek(0)
-        shutil.copyfileobj(spool, sys.stdout)
+        for line in spool:
+            text = line.rstrip("\r\n")
+            sys.stdout.write(printable(text) + line[len(text) :])
 
 
 def _render_scores(result: dict[str, Any]) -> None:
     table(["metric", "value"], result["metrics"].items(), f"{result['count']} examples")
+    if result["trained_on"]:
+        say("Not held out: the model was trained on all of these, so these are training scores.")
+    elif chosen := result["chosen_on"]:
+        say(f"Not held out: {chosen:,} of these chose the model, so the scores are too high.")

@@ -6,7 +6,7 @@ import logging
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 
 from fsqa.data import limits
 from fsqa.data.downloads import download
-from fsqa.errors import InputError, is_outage
+from fsqa.errors import DISK_FULL, InputError
 from fsqa.folders import locate
 from fsqa.params.types import split_paths
 
@@ -117,20 +117,30 @@ def opened(source: Source, encoding: str = "utf-8") -> Iterator[File]:
                     chunks = iter(partial(packed.read, limits.MIB), b"")
                     file = spooled(chunks, limits.unpacked_bytes(size), "unpacks to")
         except (OSError, EOFError, zlib.error) as error:
-            if is_outage(error):
+            if getattr(error, "errno", None) in DISK_FULL:
                 raise
             raise InputError(f"{source}: cannot be read: {error}") from None
         yield file
 
 
 @contextmanager
-def replacing(output: str | Path, inputs: Iterable[Source] = ()) -> Iterator[Path]:
-    """A draft that takes the place of `output` once the block ends well."""
+def replacing(
+    output: str | Path, is_earlier_output: Callable[[Path], bool], inputs: Iterable[Source] = ()
+) -> Iterator[Path]:
+    """A draft that takes the place of `output` once the block ends well.
+
+    A file that is there already must be empty, or one that `is_earlier_output` recognises.
+    """
     path = Path(output).expanduser().resolve()
     if path.exists() and not path.is_file():
         raise InputError(f"output: {path} is not a file")
     if path.exists() and any(isinstance(s, Path) and path.samefile(s) for s in inputs):
         raise InputError(f"output: {path} is an input file, and would be overwritten")
+    if path.exists() and path.stat().st_size and not is_earlier_output(path):
+        raise InputError(
+            f"output: {path} exists, and is not an earlier output of this command; "
+            "give another name, or delete it first"
+        )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = TemporaryDirectory(dir=path.parent, prefix=".")

@@ -6,9 +6,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TextIO, get_args
 
+from fsqa.data import limits
 from fsqa.errors import InputError, require_known
 
 Format = Literal["json", "jsonl", "csv", "squad"]
+_FIELDS = (
+    ["id", "answer", "start", "end", "score", "expert"],
+    ["id", "task", "prediction", "score"],
+)
 
 
 def choose_format(path: Path, named: str | None) -> str:
@@ -17,6 +22,19 @@ def choose_format(path: Path, named: str | None) -> str:
         raise InputError(f"output: end {path.name} in .json, .jsonl or .csv, or give a format")
     require_known("format", kind, get_args(Format))
     return kind
+
+
+def holds_predictions(path: Path) -> bool:
+    """Whether the file begins as `write_predictions` begins one, in any format."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = [file.readline(limits.TEXT_CHARACTERS).strip().rstrip(",") for _ in range(2)]
+    try:
+        if lines[0] == "{":
+            answers = json.loads(path.read_bytes()).values()
+            return not any(isinstance(answer, list | dict) for answer in answers)
+        return list(json.loads(lines[1] if lines[0] == "[" else lines[0])) in _FIELDS
+    except (ValueError, TypeError):
+        return lines[0].split(",") in _FIELDS
 
 
 def write_predictions(rows: Iterable[Mapping[str, Any]], kind: str, stream: TextIO) -> int:

@@ -110,18 +110,28 @@ def _json_values(file: File) -> Iterator[tuple[str, Any]]:
 def _json_texts(file: File, stream: TextIO) -> Iterator[tuple[int, str, bool]]:
     """JSON Lines a line at a time, and other JSON whole: (first line's number, text, is it all)."""
     limit = limits.DOCUMENT_CHARACTERS
-    pieces = enumerate(iter(partial(stream.readline, limit + 1), ""), 1)
-    lines = ((number, line) for number, line in pieces if not line.isspace())
+    if file.path.stat().st_size > limit:
+        _require_short_lines(file, limit)
+    lines = ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
     opening = list(islice(lines, 2))
     if len(opening) == 2 and _is_value(opening[0][1]):
         for number, line in chain(opening, lines):
-            require_size(file, "has a line of", len(line), limit)
             yield number, line, False
     else:
         require_size(file, "is one JSON document of", file.path.stat().st_size, limit)
         opening.clear()
         stream.seek(0)
         yield 1, stream.read(), True
+
+
+def _require_short_lines(file: File, limit: int) -> None:
+    """Measures each line in pieces, so that one over the limit is never held."""
+    length = 0
+    with file.text() as stream:
+        for piece in iter(partial(stream.readline, limits.MIB), ""):
+            require_size(file, "has a line of", length := length + len(piece), limit)
+            if piece.endswith(("\n", "\r")):
+                length = 0
 
 
 def _is_value(line: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -21,6 +22,7 @@ from transformers.utils import logging as transformers_logging
 
 from fsqa.data.examples import digest
 from fsqa.data.files import file_digest
+from fsqa.engine.integrity import require_digests
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
 
@@ -69,6 +71,10 @@ def hub_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         ) from None
     except (HfHubHTTPError, HFValidationError):
         raise InputError(f"model {name!r}: no such folder, and no such model on the Hub") from None
+    # The Hub's cache names each large file by its digest.
+    blobs = {path.name: path.resolve().name for path in _matching(files, _WEIGHTS)}
+    digests = {name: blob for name, blob in blobs.items() if re.fullmatch("[0-9a-f]{64}", blob)}
+    require_digests(files, digests, f"run `hf download {repository} --force-download`")
     return Checkpoint(repository, files.name, files, on_hub=True)
 
 

@@ -32,7 +32,7 @@ def train(
 ) -> Kept:
     """Trains `network` in place, and reports each epoch to the listeners, which may raise.
 
-    `untrained` is epoch 0's evaluation, where the caller has it. The earliest best epoch is kept.
+    `untrained` is epoch 0's evaluation, where the caller has it. The earlier epoch wins a tie.
     """
     dev = untrained or task.evaluate(network)
     first = EpochReport(0, dev.named("dev"), dev)
@@ -50,7 +50,8 @@ def train(
         figures = _train_epoch(state.learner, batches, state.epoch, steps)
         dev = task.evaluate(network)
         report = EpochReport(state.epoch, figures | dev.named("dev"), dev)
-        if report.metrics[params.select_by] > state.kept.report.metrics[params.select_by]:
+        improved = report.metrics[params.select_by] > state.kept.report.metrics[params.select_by]
+        if improved or params.keep_epoch == "last":
             state.kept = Kept(report, network.snapshot())
         for listener in listeners:
             listener(report)

@@ -9,8 +9,11 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from fsqa.engine.integrity import folder_digests, read_json, reading, require_digests
 from fsqa.engine.learner import Learner
 from fsqa.engine.task import EpochReport, Evaluation
+
+_DIGESTS = "digests.json"
 
 
 @dataclass(frozen=True)
@@ -40,24 +43,33 @@ class LoopState:
             save_file({k: v.detach() for k, v in tensors.items()}, folder / f"{name}.safetensors")
         notes = [self.epoch, report.epoch, report.metrics, report.dev.metrics]
         (folder / "state.json").write_text(json.dumps(notes))
+        (folder / _DIGESTS).write_text(json.dumps(folder_digests(folder)))
 
     @torch.no_grad()
     def load(self, folder: Path) -> None:
-        def read(name: str) -> dict[str, Tensor]:
-            # Copied, since the file is deleted while the run goes on.
-            return {k: v.clone() for k, v in load_file(folder / f"{name}.safetensors").items()}
-
-        self.epoch, best, metrics, dev = json.loads((folder / "state.json").read_text())
-        self.kept = Kept(EpochReport(best, metrics, Evaluation(dev, [])), read("kept"))
+        """Raises `DamagedFile` before it has changed anything."""
+        if (folder / _DIGESTS).exists():
+            require_digests(folder, read_json(folder / _DIGESTS))
+        saved = {}
+        for name in ("kept", "moments", "random", *self._weights()):
+            with reading(folder / f"{name}.safetensors") as path:
+                # Copied, since the file is deleted while the run goes on.
+                saved[name] = {k: v.clone() for k, v in load_file(path).items()}
+        self.epoch, best, metrics, dev = read_json(folder / "state.json")
+        self.kept = Kept(EpochReport(best, metrics, Evaluation(dev, [])), saved["kept"])
         for name, weights in self._weights().items():
-            for key, saved in read(name).items():
-                weights[key].copy_(saved)
+            for key, tensor in saved[name].items():
+                weights[key].copy_(tensor)
         state = self.learner.optimizer.state_dict()
-        for key, saved in read("moments").items():
+        for key, tensor in saved["moments"].items():
             index, _, name = key.partition(".")
-            state["state"].setdefault(int(index), {})[name] = saved
+            state["state"].setdefault(int(index), {})[name] = tensor
         self.learner.optimizer.load_state_dict(state)
-        self.learner.network.encoder.runtime.set_random_state(read("random")["state"])
+        runtime, random_state = self.learner.network.encoder.runtime, saved["random"]["state"]
+        if random_state.shape == runtime.random_state().shape:
+            runtime.set_random_state(random_state)
+        else:  # Another kind of device has another generator.
+            torch.manual_seed(self.learner.params.seed + self.epoch)
 
     def _weights(self) -> dict[str, dict[str, Tensor]]:
         teacher = self.learner.teacher

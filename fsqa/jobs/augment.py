@@ -2,13 +2,15 @@
 
 import json
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import nullcontext
+from pathlib import Path
 
 from fsqa import folders
 from fsqa.data.examples import Example
 from fsqa.data.files import list_files, replacing
-from fsqa.data.splits import load_labelled, trainable
+from fsqa.data.splits import COPY_SUFFIX, load_labelled, trainable
 from fsqa.data.squad import squad_document
 from fsqa.engine.devices import Runtime, choose_runtime
 from fsqa.jobs.context import Context
@@ -27,7 +29,8 @@ log = logging.getLogger(__name__)
 def augment(params: AugmentParams, context: Context) -> Run:
     train = trainable(load_labelled(params.train, params.domain, params))
     runtime = choose_runtime(params)
-    output = replacing(params.output, list_files(params.train)) if params.output else nullcontext()
+    inputs = list_files(params.train)
+    output = replacing(params.output, _is_augmented, inputs) if params.output else nullcontext()
     with output as draft, context.tracked(params) as run:
         record_data(run, {"train": train})
         copies = augment_examples(train.examples, params, runtime, context.bench, run)
@@ -38,6 +41,13 @@ def augment(params: AugmentParams, context: Context) -> Run:
             draft.write_text(json.dumps(document), encoding="utf-8")
             log.info("wrote %d questions to %s", len(everything), params.output)
     return run
+
+
+def _is_augmented(path: Path) -> bool:
+    """Whether the file is laid out as `augment` writes it, and holds a copy of a question."""
+    text = path.read_bytes()
+    has_copy = re.search(rf'{COPY_SUFFIX}\d+", "question": '.encode(), text)
+    return text.startswith(b'{"data": [{"title": ') and bool(has_copy)
 
 
 def augment_examples(

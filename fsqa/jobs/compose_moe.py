@@ -16,13 +16,14 @@ from fsqa.jobs import recording
 from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import ComposeParams, ExpertParams, QaData
+from fsqa.qa.baselines import score_best_sentences
 from fsqa.qa.gate import LearnedGate
-from fsqa.qa.mixture import Mixture, untrained_rival
-from fsqa.qa.panel import Expert
-from fsqa.qa.scores import score_answers, summarise
+from fsqa.qa.mixture import Mixture, base_expert
+from fsqa.qa.panel import Baseline, Expert
+from fsqa.qa.scores import best_null_threshold, score_answers, summarise
 from fsqa.tracking.models import log_model
-from fsqa.tracking.results import read_examples
-from fsqa.tracking.runs import ENTRY_POINT, PARENT, WINNER, Run, find_runs
+from fsqa.tracking.results import CANDIDATES, read_examples
+from fsqa.tracking.runs import ENTRY_POINT, PARENT, STAND_IN, WINNER, Run, find_runs
 
 log = logging.getLogger(__name__)
 
@@ -46,24 +47,29 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
     first = candidates[0].model
     base, windowing = first.base, first.windowing
     experts = [candidate.model.experts[0] for candidate in candidates]
-    fallback = untrained_rival(base, experts) if base.answers_questions else None
+    fallback = base_expert(base, experts) if base.answers_questions else None
 
     with context.tracked(params) as run:
         recording.record_base(run, bench.checkpoint(base.source, base.revision), runtime)
         recording.record_data(run, {"dev": dev, "test": test})
         routes, rows, base_rows, table = {}, [], [], []
+        stored: dict[Expert, Expert] = {}
         for domain, examples in by_domain(dev.examples).items():
-            scores: dict[Expert, Evaluation] = {}
+            contenders = _contenders(domain, candidates)
+            scores = {c.model.experts[0]: c.model.evaluate(examples) for c in contenders}
             if fallback:
-                part, prior = Split(dev.source, examples), fallback.length_prior
-                frozen = fallback.reader.encoder.frozen
-                answers = bench.base_answers(base, frozen, part, windowing, prior)
-                scores[fallback] = score_answers(examples, answers)
-                base_rows += scores[fallback].rows
-            for model in _contenders(domain, candidates):
-                scores[model.experts[0]] = model.evaluate(examples)
+                part = Split(dev.source, examples)
+                own, scored = _domain_base(contenders[0].model, fallback, part, bench)
+                scores = {own: scored} | scores
+            base_rows += (scored if fallback else score_best_sentences(examples)).rows
+            measure = contenders[0].run.stored_params()["select_by"].rpartition("/")[2]
             # The base comes first, so an expert has to beat it.
-            routes[domain] = best = max(scores, key=lambda expert: scores[expert].metrics["f1"])
+            best = max(scores, key=lambda expert: scores[expert].metrics[measure])
+            routes[domain] = best
+            if fallback and best.run_id:
+                # An expert that answers for several domains is still stored once.
+                baseline = Baseline(base.source, base.revision, windowing, own.decoding)
+                routes[domain] = stored.setdefault(best, replace(best, baseline=baseline))
             rows += scores[best].rows
             table += [_row(domain, e, scored, chosen=e is best) for e, scored in scores.items()]
             log.info(
@@ -74,16 +80,35 @@ def compose_moe(params: ComposeParams, context: Context) -> Run:
         mixture = Mixture(base, windowing, routes, fallback, seen, params.gate, gate)
 
         log_model(run, mixture)
-        run.log_table("candidates.json", table)
+        run.log_table(CANDIDATES, table)
         run.log_metrics({"gate/dev_accuracy": _routed_rightly(mixture, dev.examples)})
         by_label = params.gate != "learned"
         scored = summarise(rows) if by_label else mixture.evaluate(dev.examples)
         recording.record_scores(run, "dev", scored)
-        if fallback:
-            recording.record_scores(run, "base/dev", summarise(base_rows))
+        recording.record_scores(run, "base/dev", summarise(base_rows))
         if test:
-            recording.record_held_out(run, mixture, test.examples)
+            recording.record_held_out(run, mixture, test.examples, bench)
     return run
+
+
+def _domain_base(
+    model: Mixture, fallback: Expert, dev: Split, bench: Workbench
+) -> tuple[Expert, Evaluation]:
+    """The base as the baseline of `model` has it, and its scores on one domain's questions."""
+    [expert] = model.experts
+    stored, decoding = expert.baseline, fallback.decoding
+    if stored and stored.revision == model.base.revision and dev.domains[0] in model.domains:
+        decoding = stored.decoding
+    # Without a threshold these are the answers that epoch 0 already found.
+    plain = replace(decoding, null_threshold=None)
+    frozen = fallback.reader.encoder.frozen
+    answers = bench.base_answers(model.base, frozen, dev, model.windowing, plain)
+    if decoding.null_threshold is None and expert.decoding.null_threshold is not None:
+        decoding = replace(decoding, null_threshold=best_null_threshold(dev.examples, answers))
+    scored = score_answers(dev.examples, [a.or_nothing(decoding.null_threshold) for a in answers])
+    return fallback if decoding == fallback.decoding else replace(
+        fallback, decoding=decoding
+    ), scored
 
 
 def _routed_rightly(mixture: Mixture, examples: list[Example]) -> float:
@@ -100,7 +125,8 @@ def _expert_runs(params: ComposeParams) -> list[Run]:
     if not (winners := find_runs(params.study, {WINNER: "true"})):
         raise InputError(f"study: no study called {params.study!r} has a finished trial")
     newest = winners[0].tags[PARENT]
-    return [run for run in reversed(winners) if run.tags[PARENT] == newest]
+    own = (run for run in reversed(winners) if run.tags[PARENT] == newest)
+    return [Run(run.tags.get(STAND_IN, run.id)) for run in own]
 
 
 def _candidate(run: Run, bench: Workbench, runtime: Runtime) -> Candidate:
@@ -127,9 +153,9 @@ def _require_compatible(candidates: list[Candidate]) -> None:
                 )
 
 
-def _contenders(domain: str, candidates: list[Candidate]) -> list[Mixture]:
+def _contenders(domain: str, candidates: list[Candidate]) -> list[Candidate]:
     """Those trained on the domain; for a domain that none was trained on, all of them."""
-    return [c.model for c in [c for c in candidates if domain in c.model.domains] or candidates]
+    return [c for c in candidates if domain in c.model.domains] or candidates
 
 
 def _dev_and_test(

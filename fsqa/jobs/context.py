@@ -16,6 +16,7 @@ from fsqa.engine.task import Listener
 from fsqa.jobs.workbench import Workbench
 from fsqa.params import EntryPoint
 from fsqa.tracking.provenance import code_tags
+from fsqa.tracking.results import DevBaseline
 from fsqa.tracking.runs import CONFIG, ENTRY_POINT, Run
 from fsqa.tracking.slots import Place, ending
 
@@ -32,9 +33,11 @@ class Context:
     on_start: Callable[[Run], None] = lambda run: None
     # A study's present data settings. Its files may have moved, or its test changed, since a trial.
     data: Mapping[str, Any] = field(default_factory=dict)
+    # A study's one baseline. Unset, a run's baseline is its own epoch 0.
+    baseline: DevBaseline | None = None
 
     def stored_params(self, run: Run) -> dict[str, Any]:
-        return run.read_json(CONFIG)["params"] | dict(self.data)
+        return run.stored_params() | dict(self.data)
 
     @contextmanager
     def tracked(self, params: EntryPoint, inputs: Sequence[str] = ()) -> Iterator[Run]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -46,11 +47,7 @@ def _export_experts(mixture: Mixture, folder: Path) -> list[str]:
         "max_length": mixture.windowing.max_length,
         "overlap": mixture.windowing.overlap,
         "experts": {
-            name: {
-                "max_answer_length": len(e.length_prior),
-                "length_prior": e.length_prior,
-                "null_threshold": e.null_threshold,
-            }
+            name: {"max_answer_length": len(e.decoding.length_prior)} | asdict(e.decoding)
             for e, name in names.items()
         },
     }

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fsqa.stats.wording import comparison_table, evidence_in_words, winners_table
+from fsqa.stats.wording import abstention_table, comparison_table, evidence_in_words, winners_table
 from fsqa.tracking.registry import decisions_on, describe_version, find_version, run_of
 from fsqa.tracking.results import STUDY_RESULTS
 from fsqa.tracking.runs import ENTRY_POINT, PARENT, STUDY, Run
@@ -22,7 +22,7 @@ def write_card(name: str, number: int) -> None:
         parts += _decision(decision)
     if not decisions:
         parts.append("It has not been through the promotion gate.")
-    if run_id := run_of(version):
+    if (run_id := run_of(version)) and Run(run_id).is_stored:
         parts += _origin(Run(run_id))
     parts += ["## Use", f"    fsqa model serve models:/{name}/{number}"]
     describe_version(version, "\n\n".join(parts) + "\n")
@@ -34,7 +34,9 @@ def _decision(decision: dict[str, Any]) -> list[str]:
         parts.append(f"The reason given: {_text(decision['reason'])}")
     parts += [f"- {_text(objection)}" for objection in decision.get("objections", ())]
     if decision.get("table"):
-        parts.append(_table(*comparison_table(decision["table"], decision["against"], "this")))
+        compared = decision["table"], decision["against"], "this"
+        tables = comparison_table(*compared), abstention_table(*compared)
+        parts += [_table(*table) for table in tables if table]
         parts.append(_text(evidence_in_words(decision["data"])))
     return parts
 
@@ -66,14 +68,14 @@ def _origin(run: Run) -> list[str]:
 def _corrected(run: Run) -> list[str]:
     """For a study's model or one of its winners."""
     study = Run(parent) if (parent := run.tags.get(PARENT)) else None
-    if not study or STUDY_RESULTS not in study.list_files():
+    if not study or not study.is_stored or STUDY_RESULTS not in study.list_files():
         return []
     results = study.read_json(STUDY_RESULTS)
     if run.id != (results["model"] or {}).get("run_id"):
         best = {name: one for name, one in results["best"].items() if one["run_id"] == run.id}
         results |= {"best": best, "overall": None}
     headers, rows = winners_table(results)
-    return ["With the luck of being picked taken out:", _table(headers, rows)] if rows else []
+    return ["Corrected for selection bias:", _table(headers, rows)] if rows else []
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from fsqa import progress
 from fsqa.data.examples import Example
 from fsqa.data.files import list_files, replacing
-from fsqa.data.predictions import choose_format, write_predictions
+from fsqa.data.predictions import choose_format, holds_predictions, write_predictions
 from fsqa.data.questions import stream_questions
 from fsqa.data.texts import TextExample, read_tasks, read_texts
 from fsqa.errors import InputError, require_known
@@ -45,7 +45,7 @@ def save_predictions(
     """`format` is json, jsonl, csv or squad. Unset, it follows the file's extension."""
     kind = choose_format(Path(output), format)
     with (
-        replacing(output, list_files(str(data)) if data else ()) as draft,
+        replacing(output, holds_predictions, list_files(str(data)) if data else ()) as draft,
         draft.open("w", encoding="utf-8", newline="") as stream,
     ):
         rows = stream_predictions(model, data, distinct_ids=kind == "squad", **options)
@@ -59,6 +59,7 @@ def stream_predictions(
     *,
     split: str | None = None,
     gate: Gate | None = None,
+    abstain: bool | None = None,
     distinct_ids: bool = False,
     **options: str | None,
 ) -> Iterator[dict[str, Any]]:
@@ -69,7 +70,7 @@ def stream_predictions(
     """
     given = {name: value for name in _ONE_EXAMPLE if (value := options.pop(name, None)) is not None}
     hardware, files = split_options(options)
-    loaded = load_model(model, gate, **hardware.model_dump())
+    loaded = load_model(model, gate, abstain, **hardware.model_dump())
     _require_fitting(loaded, set(given), has_data=bool(data))
     if not data:
         yield from predict_records(loaded, [given])

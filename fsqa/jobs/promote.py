@@ -1,7 +1,8 @@
 """The promotion gate, which is the one decision that held-out data makes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,17 @@ from filelock import FileLock
 from fsqa import folders
 from fsqa.data.examples import digest
 from fsqa.engine.devices import choose_runtime
-from fsqa.errors import InputError, describe
+from fsqa.errors import InputError, describe, is_outage
+from fsqa.jobs.baseline import baseline_of
 from fsqa.jobs.model_card import write_card
 from fsqa.jobs.use import labelled_examples, load_model, split_options
 from fsqa.jobs.workbench import Workbench
-from fsqa.multitask.model import MultitaskModel
+from fsqa.multitask.model import usual_label_rows
 from fsqa.qa.mixture import Mixture
-from fsqa.stats.comparison import Rows, compare
-from fsqa.tracking import registry
+from fsqa.stats.comparison import Rows, compare, over_silence
+from fsqa.tracking import registry, store
 from fsqa.tracking.load_check import load_failure
-from fsqa.tracking.models import has_model, log_model, register
+from fsqa.tracking.models import has_altered_code, has_model, log_model, register
 from fsqa.tracking.registry import CHALLENGER, CHAMPION, Version
 from fsqa.tracking.results import read_examples
 from fsqa.tracking.runs import Run
@@ -34,6 +36,7 @@ FEWEST_PASSAGES = 5
 
 def register_model(run_id: str, name: str) -> dict[str, Any]:
     """A new version of `name` under the alias `challenger`, standing alone with its base."""
+    store.require_writable()
     if not has_model(run := Run(run_id)):
         log_model(run, load_model(run_id, device="cpu"))
     write_card(name, version := register(run, name))
@@ -63,15 +66,17 @@ def promote_model(
         number = int(candidate.version)
         about = {"name": name, "version": number}
         if number == champion:
+            write_card(name, number)  # A kill may have come between the move and the card.
             return about | _decision("unchanged") | {"promoted": True}
         source = str(data) if data else None
         found, loads = _examine(candidate, champion, source, split, options, force=force)
         outcome = "forced" if force and loads else "refused"
         decision = _decision(outcome if found["objections"] else "promoted", reason) | found
-        registry.record_decision(candidate, decision)
         if promoted := decision["outcome"] != "refused":
-            former = registry.former_champions(name)
-            registry.crown(name, number, [*former, champion] if champion else former)
+            former = registry.former_champions(name) + ([champion] if champion else [])
+            registry.move_champion(name, number, former, {number: decision})
+        else:
+            registry.record_decision(candidate, decision)
         write_card(name, number)
     return about | decision | {"promoted": promoted}
 
@@ -82,17 +87,20 @@ def rollback_model(name: str) -> dict[str, Any]:
         champion = registry.aliases_of(name).get(CHAMPION)
         if not champion or not (former := registry.former_champions(name)):
             raise InputError(f"the model {name!r} has had no earlier champion")
-        registry.crown(name, former[-1], former[:-1])
-        for number, outcome in ((champion, "rolled back"), (former[-1], "restored")):
-            version = registry.find_version(f"models:/{name}/{number}")
-            registry.record_decision(version, _decision(outcome))
+        decisions = {champion: _decision("rolled back"), former[-1]: _decision("restored")}
+        registry.move_champion(name, former[-1], former[:-1], decisions)
+        for number in decisions:
             write_card(name, number)
     return {"name": name, "version": former[-1], "previous": champion}
 
 
-def _lock(name: str) -> FileLock:
+@contextmanager
+def _lock(name: str) -> Iterator[None]:
     registry.aliases_of(name)  # An unknown name leaves nothing behind.
-    return FileLock(folders.state() / "locks" / digest(["promote", name]))
+    store.require_writable()
+    with FileLock(folders.state() / "locks" / digest(["promote", name])):
+        registry.finish_move(name)
+        yield
 
 
 def _decision(outcome: str, reason: str | None = None) -> dict[str, Any]:
@@ -114,12 +122,15 @@ def _examine(
     bench, runtime = Workbench(cache_share=0), choose_runtime(hardware)
     name, uri = version.name, f"models:/{version.name}/{version.version}"
     run_id = registry.run_of(version)
-    examples = read_examples(Run(run_id), "test") if run_id and not data else []
+    has_run = run_id and Run(run_id).is_stored
+    examples = read_examples(Run(str(run_id)), "test") if has_run and not data else []
     if not (data or examples or force):
         raise InputError(f"{uri} was made with no test data, so give held-out examples with --data")
     try:
         candidate = bench.model(uri, runtime)
     except Exception as error:
+        if is_outage(error):
+            raise
         return {"objections": [f"It does not load: {describe(error)}"]}, False
     if data:
         examples = labelled_examples(candidate, data, split, files, prefer="test")
@@ -127,8 +138,10 @@ def _examine(
     if rival and type(rival) is not type(candidate):
         raise InputError(f"{uri} and the champion are not one kind of model; use another name")
 
+    if has_altered_code(uri):
+        return {"objections": ["Its copy of fsqa's code has changed since it was logged."]}, False
     log.info("loading %s in a new process", uri)
-    if failure := load_failure(uri, [_probe(candidate)]):
+    if failure := load_failure(bench.checkpoint(uri).folder, [_probe(candidate)]):
         return {"objections": [f"It does not load in a new process: {failure}"]}, False
     seen = candidate.seen.all | (rival.seen.all if rival else set())
     if not (held_out := [example for example in examples if example.key not in seen]):
@@ -139,12 +152,16 @@ def _examine(
 
     log.info("scoring %d held-out examples", len(held_out))
     rows = candidate.evaluate(held_out).rows
-    table = compare(old := _rival_rows(candidate, rival, held_out, rows), rows)
+    if rival:
+        against, old = f"champion (version {champion})", _champion_rows(candidate, rival, held_out)
+    else:
+        against, baseline = baseline_of(candidate, held_out, bench)
+        old = baseline.rows
+    table = compare(old, rows)
     keys = {example.key for example in held_out}
     earlier = (d for v in registry.versions_of(name) for d in registry.decisions_on(v))
-    base = "base" if isinstance(candidate, Mixture) else "usual label"
     return {
-        "against": f"champion (version {champion})" if champion else base,
+        "against": against,
         "table": table,
         "objections": objections(old, rows, table) + _dropped(candidate, rival, table),
         "data": {
@@ -175,6 +192,8 @@ def objections(old: Rows, new: Rows, table: Sequence[dict[str, Any]]) -> list[st
         return [f"It takes {FEWEST_PASSAGES} passages or texts to show a gain.", *found]
     if (verdict := whole["gain"]["verdict"]) != "better":
         return [f"It is not clearly better overall ({verdict}).", *found]
+    if (silence := over_silence(new)) and silence["gain"]["verdict"] != "better":
+        found.append(f"It is not clearly better than never answering ({silence['old']:.2f} F1).")
     return found
 
 
@@ -194,21 +213,14 @@ def _dropped(candidate: Model, rival: Model | None, table: list[dict[str, Any]])
     return [f"The champion covers {name}, which neither it nor the data has." for name in lost]
 
 
-def _rival_rows(candidate: Model, rival: Model | None, examples: list[Any], rows: Rows) -> Rows:
-    if isinstance(candidate, Mixture):
-        return (rival or candidate.base_alone()).evaluate(examples).rows
-    # A bare encoder has no heads, so a task with no champion is set against a constant guess.
-    known = [e for e in examples if isinstance(rival, MultitaskModel) and e.task in rival.tasks]
-    guesses = dict(zip(known, rival.predict(known), strict=True)) if rival and known else {}
-    return [
-        {
-            **row,
-            "prediction": guesses[e]["prediction"]
-            if e in guesses
-            else candidate.head_of(e.task).usual,
-        }
-        for e, row in zip(examples, rows, strict=True)
-    ]
+def _champion_rows(candidate: Model, champion: Model, examples: list[Any]) -> Rows:
+    if isinstance(candidate, Mixture) or isinstance(champion, Mixture):
+        return champion.evaluate(examples).rows
+    # A task that the champion lacks is set against a constant guess.
+    known = [example for example in examples if example.task in champion.tasks]
+    guesses = dict(zip(known, champion.predict(known), strict=True)) if known else {}
+    usual = zip(examples, usual_label_rows(candidate.heads, examples), strict=True)
+    return [row | guesses.get(example, {}) for example, row in usual]
 
 
 def _probe(model: Model) -> dict[str, str]:

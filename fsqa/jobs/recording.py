@@ -10,11 +10,11 @@ from fsqa.engine.checkpoints import Checkpoint
 from fsqa.engine.devices import Runtime
 from fsqa.engine.resume import Kept
 from fsqa.engine.task import EpochReport, Evaluation, Listener
+from fsqa.jobs.baseline import baseline_of
 from fsqa.jobs.survey import Survey
-from fsqa.jobs.workbench import RUN_ID
-from fsqa.qa.mixture import Mixture
+from fsqa.jobs.workbench import RUN_ID, Workbench
 from fsqa.tracking.models import protect_weights
-from fsqa.tracking.results import epoch_scores, log_examples, scores_file
+from fsqa.tracking.results import BASELINE, epoch_scores, log_examples, scores_file
 from fsqa.tracking.runs import Run
 from fsqa.tracking.saved import Model
 
@@ -67,21 +67,30 @@ def record_best(run: Run, kept: Kept) -> None:
     run.log_metrics({"best/epoch": epoch} | kept.report.dev.named("best/dev"), epoch)
 
 
-def record_test(run: Run, model: Model, survey: Survey) -> None:
+def record_test(run: Run, model: Model, survey: Survey, bench: Workbench) -> None:
     """Scores the kept weights on test, if there is any."""
     if tests := survey.only_test():
         record_data(run, tests)
         examples: list[Any] = [example for split in tests.values() for example in split.examples]
         epoch = int(run.fetch().data.metrics["best/epoch"])
-        record_held_out(run, model, examples, epoch)
+        record_held_out(run, model, examples, bench, epoch)
 
 
-def record_held_out(run: Run, model: Model, examples: list[Any], step: int = 0) -> None:
+def record_held_out(
+    run: Run, model: Model, examples: list[Any], bench: Workbench, step: int = 0
+) -> None:
     """The examples stay with the run, for the promotion gate."""
     log_examples(run, "test", examples)
     record_scores(run, "test", model.evaluate(examples), step)
-    if isinstance(model, Mixture) and model.base.answers_questions:
-        record_scores(run, "base/test", model.base_alone().evaluate(examples), step)
+    record_baseline(run, model, examples, bench, step)
+
+
+def record_baseline(
+    run: Run, model: Model, examples: list[Any], bench: Workbench, step: int = 0
+) -> None:
+    name, scores = baseline_of(model, examples, bench)
+    record_scores(run, "base/test", scores, step)
+    run.set_tags({BASELINE: name})
 
 
 def record_scores(run: Run, prefix: str, evaluation: Evaluation, step: int = 0) -> None:

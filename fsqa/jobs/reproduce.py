@@ -32,7 +32,7 @@ def reproduce_run(run_id: str) -> dict[str, Any]:
             f"the run {run_id} has no stored configuration; a study is run by its file"
         )
     config, tags = old.read_json(CONFIG), old.tags
-    entry_point, params = config["entry_point"], config["params"]
+    entry_point, params = config["entry_point"], old.stored_params()
     context = Context(is_trial="fsqa.trial" in tags)
     if "project" in config:
         new = launch(

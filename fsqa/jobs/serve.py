@@ -28,11 +28,15 @@ BODY_BYTES = 32 * 2**20
 
 
 def serve_model(
-    model: str | Path, port: int = 8000, gate: Gate | None = None, **hardware: str | None
+    model: str | Path,
+    port: int = 8000,
+    gate: Gate | None = None,
+    abstain: bool | None = None,
+    **hardware: str | None,
 ) -> None:
     """Runs until it is interrupted."""
     with bound_socket(port) as socket:
-        app = application(load_model(model, gate, **hardware))
+        app = application(load_model(model, gate, abstain, **hardware))
         socket.listen()
         log.info("serving %s at http://%s:%d/invocations", model, *socket.getsockname())
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([socket])

@@ -14,12 +14,14 @@ from fsqa.jobs.context import Context
 from fsqa.jobs.survey import Survey, require_readable
 from fsqa.jobs.workbench import Workbench
 from fsqa.multitask.heads import Head
-from fsqa.multitask.model import MultitaskModel
+from fsqa.multitask.model import MultitaskModel, usual_label_rows
 from fsqa.multitask.saved import save_multitask
 from fsqa.multitask.scores import main_metric, metric_names
 from fsqa.multitask.task import RoundRobin
 from fsqa.params import SmartParams
+from fsqa.stats.wording import USUAL_LABEL
 from fsqa.tracking.models import WEIGHTS, log_model
+from fsqa.tracking.results import DevBaseline
 from fsqa.tracking.runs import Run
 from fsqa.tracking.slots import RunKeeper
 
@@ -61,7 +63,7 @@ def train_smart(params: SmartParams, context: Context) -> Run:
             with run.logging_folder(WEIGHTS) as folder:
                 save_multitask(best, folder)
         else:
-            recording.record_test(run, best, survey)
+            recording.record_test(run, best, survey, bench)
             log_model(run, best)
     return run
 
@@ -86,6 +88,11 @@ def survey_smart(params: SmartParams, bench: Workbench) -> Survey:
     metrics = [*dev_metrics, *(f"train/{main_metric(head)}" for head in heads)]
     sizes = {f"tasks.{name}.batch_size": task.spec.batch_size for name, task in data.items()}
     return Survey(splits, metrics, settings=sizes)
+
+
+def smart_baseline(params: SmartParams, bench: Workbench) -> DevBaseline:
+    examples = [example for task in _data(params, bench).values() for example in task.dev.examples]
+    return DevBaseline(USUAL_LABEL, usual_label_rows(_heads(params, bench), examples))
 
 
 def _data(params: SmartParams, bench: Workbench) -> dict[str, TaskData]:

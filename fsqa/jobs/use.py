@@ -16,6 +16,7 @@ from fsqa.jobs.workbench import Workbench
 from fsqa.multitask.model import MultitaskModel
 from fsqa.params import FileOptions, Gate, Hardware
 from fsqa.qa.mixture import Mixture
+from fsqa.qa.scores import score_answers
 from fsqa.tracking.saved import Model
 
 log = logging.getLogger(__name__)
@@ -27,15 +28,21 @@ def split_options(options: Mapping[str, str | None]) -> tuple[Hardware, FileOpti
     return Hardware.parse(others), FileOptions.parse(files)
 
 
-def load_model(model: str | Path, gate: Gate | None = None, **hardware: str | None) -> Model:
+def load_model(
+    model: str | Path, gate: Gate | None = None, abstain: bool | None = None, **hardware: str | None
+) -> Model:
     """Load once, then call its `predict` many times.
 
-    `gate` overrides a mixture's own, and `hardware` is `device` and `precision`.
+    `gate` overrides a mixture's own, and `hardware` is `device` and `precision`. With `abstain`
+    a reader may give no answer even if it has no fitted threshold, and with False it never does.
     """
     require_known("gate", gate or "auto", get_args(Gate))
     # Each question is read once, so a trunk cache would only take memory.
     loaded = Workbench(cache_share=0).model(str(model), choose_runtime(Hardware.parse(hardware)))
-    return replace(loaded, gate=gate) if gate and isinstance(loaded, Mixture) else loaded
+    if not isinstance(loaded, Mixture):
+        return loaded
+    loaded = replace(loaded, gate=gate or loaded.gate)
+    return loaded if abstain is None else loaded.abstaining(abstain)
 
 
 def evaluate(
@@ -44,24 +51,40 @@ def evaluate(
     *,
     split: str | None = None,
     gate: Gate | None = None,
+    abstain: bool | None = None,
     **options: str | None,
 ) -> dict[str, Any]:
     """`options` are `device`, `precision`, `encoding` and `columns`.
 
     For a multitask model `data` is a tasks file, and `split` says which of its files to use.
-    Examples that the model was trained on are left out, unless there are no others.
+    Examples that the model was trained on are left out, unless there are no others. `trained_on`
+    and `chosen_on` count the scored examples that are not held out.
+
+    Unless `abstain` says otherwise, a reader that fsqa did not train uses its own no-answer rule
+    in the domains that have unanswerable questions.
     """
     hardware, files = split_options(options)
-    loaded = load_model(model, gate, **hardware.model_dump())
+    loaded = load_model(model, gate, abstain, **hardware.model_dump())
     examples = labelled_examples(loaded, str(data), split, files)
     fresh = [example for example in examples if example.key not in loaded.seen.trained]
     left_out = len(examples) - len(fresh) if fresh else 0
-    if not fresh:
-        log.warning("the model was trained on all of these, so this is a training score")
-    elif left_out:
+    if left_out:
         log.warning("examples not scored, being in the model's training data: %d", left_out)
-    scores = loaded.evaluate(fresh or examples)
-    return {"count": len(scores.rows), "left_out": left_out, "metrics": scores.metrics}
+    scored = fresh or examples
+    if abstain is None and isinstance(loaded, Mixture) and loaded.is_plain:
+        gaps = {example.domain for example in scored if example.unanswerable}
+        answers = zip(scored, loaded.answer(scored), strict=True)
+        scores = score_answers(
+            scored, [a.or_nothing(0) if e.domain in gaps else a for e, a in answers]
+        )
+    else:
+        scores = loaded.evaluate(scored)
+    seen = {
+        "trained_on": 0 if fresh else len(scored),
+        "chosen_on": sum(example.key in loaded.seen.chosen for example in fresh),
+    }
+    counts = {"count": len(scored), "left_out": left_out, "held_out": not any(seen.values())}
+    return counts | seen | {"metrics": scores.metrics}
 
 
 def labelled_examples(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,12 +14,13 @@ from fsqa.engine.devices import Runtime
 from fsqa.engine.encoder import Encoder
 from fsqa.engine.manifest import SAVED_INSIDE, read_manifest, read_seen
 from fsqa.engine.tokenizer import Tokenizer
-from fsqa.errors import InputError
+from fsqa.engine.trunk_cache import TrunkCache
+from fsqa.errors import DamagedFile, InputError
 from fsqa.folders import locate
 from fsqa.multitask.model import MultitaskModel, load_encoder
 from fsqa.params import FileOptions, QaData, Windowing
-from fsqa.qa.answers import Answer, find_answers
-from fsqa.qa.lengths import Prior
+from fsqa.params.types import require_hub_name
+from fsqa.qa.answers import Answer, Decoding, find_answers
 from fsqa.qa.mixture import Mixture
 from fsqa.qa.reader import Base, Reader, load_base
 from fsqa.qa.windows import Window, cut_windows
@@ -32,9 +34,10 @@ RUN_ID = re.compile(r"[0-9a-f]{32}")
 
 class Workbench:
     def __init__(self, cache_share: float = CACHE_SHARE) -> None:
-        """`cache_share` is how much of the device's free memory a base's trunk cache may take."""
+        """`cache_share` is how much of the device's free memory all trunk caches may take."""
         self.cache_share = cache_share
         self._made: dict[Hashable, Any] = {}
+        self._trunk_caches: list[TrunkCache] = []
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._made:
@@ -53,7 +56,7 @@ class Workbench:
             if read_manifest(checkpoint.folder):
                 base = self._merged(checkpoint, runtime)
             else:
-                base = load_base(checkpoint, runtime)
+                base = load_base(checkpoint, runtime, check=not revision)
             self._caching(base.reader.encoder)
             return base
 
@@ -79,8 +82,18 @@ class Workbench:
 
     def model(self, name: str, runtime: Runtime) -> Model:
         """A model to predict with."""
-        folder = self.checkpoint(name).folder
-        saved = load_saved(folder, runtime, lambda source, at: self.base(source, runtime, at))
+
+        def load() -> Model | None:
+            folder = self.checkpoint(name).folder
+            return load_saved(folder, runtime, lambda source, at: self.base(source, runtime, at))
+
+        try:
+            saved = load()
+        except DamagedFile:
+            if not _forget_download(name):
+                raise
+            self._made.pop(("checkpoint", name, None), None)
+            saved = load()
         return saved or Mixture.of_base(self.base(name, runtime))
 
     def mixture(self, name: str, runtime: Runtime) -> Mixture:
@@ -89,7 +102,11 @@ class Workbench:
         return model
 
     def _caching(self, encoder: Encoder) -> Encoder:
-        encoder.cache.budget = int(encoder.runtime.free_memory() * self.cache_share)
+        """The bases that a study searches divide one budget."""
+        free = self.once(("memory", encoder.runtime.device), encoder.runtime.free_memory)
+        self._trunk_caches.append(encoder.cache)
+        for cache in self._trunk_caches:
+            cache.budget = int(free * self.cache_share / len(self._trunk_caches))
         return encoder
 
     def _merged(self, checkpoint: Checkpoint, runtime: Runtime) -> Base:
@@ -99,7 +116,8 @@ class Workbench:
         [expert], tokenizer = saved.experts, saved.base.tokenizer
         reader = Reader(expert.reader.module, runtime)
         source, revision = checkpoint.source, checkpoint.revision
-        return Base(source, revision, reader, tokenizer, True, saved.seen, expert.length_prior)
+        decoding = replace(expert.decoding, null_threshold=None)
+        return Base(source, revision, reader, tokenizer, True, saved.seen, decoding)
 
     def seen(self, name: str, revision: str | None = None) -> Seen:
         checkpoint = self.checkpoint(name, revision)
@@ -118,13 +136,13 @@ class Workbench:
         return self.once(key, lambda: cut_windows(split.examples, base.tokenizer, windowing))
 
     def base_answers(
-        self, base: Base, frozen: int, split: Split, windowing: Windowing, prior: Prior
+        self, base: Base, frozen: int, split: Split, windowing: Windowing, decoding: Decoding
     ) -> list[Answer]:
         """The untrained base's answers. On the way, its first `frozen` stages are cached."""
         windows = self.windows(base, split, windowing)
         return self.once(
-            ("answers", id(base), id(windows), prior),
-            lambda: find_answers(base.reader.variant(frozen), split.examples, windows, prior),
+            ("answers", id(base), id(windows), decoding),
+            lambda: find_answers(base.reader.variant(frozen), split.examples, windows, decoding),
         )
 
 
@@ -133,9 +151,27 @@ def _find(name: str, revision: str | None) -> Checkpoint:
     if (folder := locate(path)).is_dir():
         inner = folder / SAVED_INSIDE
         return folder_checkpoint(str(path), inner if inner.is_dir() else folder, revision)
-    if name.startswith("models:/") or RUN_ID.fullmatch(name):
+    if _is_in_store(name):
         # Imported here so that a folder or a Hub id does not wait for MLflow to load.
         from fsqa.tracking.models import find_saved
 
         return folder_checkpoint(*find_saved(name), revision)
+    try:
+        if not revision or Path(name).is_absolute():  # Otherwise it is known to be the Hub's.
+            require_hub_name(name, Path())
+    except ValueError as error:
+        raise InputError(f"model {name!r}: {error}") from None
     return hub_checkpoint(name, revision)
+
+
+def _is_in_store(name: str) -> bool:
+    return name.startswith("models:/") or bool(RUN_ID.fullmatch(name))
+
+
+def _forget_download(name: str) -> bool:
+    """Deletes this machine's copy of a model that is on a server. False if there is no such."""
+    if not _is_in_store(name):
+        return False
+    from fsqa.tracking import models, store
+
+    return store.forget_download(models.find_saved(name)[1])

@@ -16,6 +16,7 @@ from fsqa.engine.dropout import CheapDropout
 from fsqa.engine.encoder import Encoder, wrap_encoder
 from fsqa.engine.network import Network
 from fsqa.engine.packing import Pack, Tokens
+from fsqa.engine.stock import require_stock_outputs
 from fsqa.engine.task import Evaluation
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError, require_known
@@ -27,13 +28,38 @@ log = logging.getLogger(__name__)
 _HEAD_DROPOUT = 0.1
 
 
-def load_encoder(checkpoint: Checkpoint, runtime: Runtime) -> tuple[Encoder, Tokenizer]:
+def load_encoder(
+    checkpoint: Checkpoint, runtime: Runtime, *, check: bool = True
+) -> tuple[Encoder, Tokenizer]:
+    """`check` is for a model that is new to fsqa. A stored one goes on as it was trained."""
     model, _ = load_pretrained(AutoModel, checkpoint)
     if model.config.is_encoder_decoder:
         raise InputError(f"model {checkpoint.source!r}: not an encoder")
     # Many checkpoints have no trained pooler, so none is used.
     model.pooler = None
-    return wrap_encoder(model, runtime), load_tokenizer(checkpoint)
+    tokenizer = load_tokenizer(checkpoint)
+    if check:
+        one, other = require_stock_outputs(
+            checkpoint.source, model, tokenizer, lambda outputs: outputs.last_hidden_state
+        )
+        if torch.allclose(one[0], other[0], atol=1e-5):
+            raise InputError(
+                f"model {checkpoint.source!r}: its first token does not see the rest of the text, "
+                "as in any decoder, so every text would get one label; use an encoder such as BERT"
+            )
+    return wrap_encoder(model, runtime), tokenizer
+
+
+def usual_label_rows(
+    heads: Sequence[Head], examples: Sequence[TextExample]
+) -> list[dict[str, Any]]:
+    """The evaluation rows of always giving each task's commonest label, or its mean."""
+    by_task = {head.task: head for head in heads}
+    return [
+        {"id": e.id, "task": e.task, "prediction": by_task[e.task].usual}
+        | {"score": 1.0 if by_task[e.task].labels else None, "label": e.label, "key": e.key}
+        for e in examples
+    ]
 
 
 class MultitaskModel(Network):

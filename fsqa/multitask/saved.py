@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from fsqa.engine.checkpoints import Checkpoint, save_pretrained
 from fsqa.engine.devices import Runtime
+from fsqa.engine.integrity import reading
 from fsqa.engine.manifest import read_seen, write_manifest
 from fsqa.multitask.heads import Head
 from fsqa.multitask.model import MultitaskModel, load_encoder
@@ -23,9 +24,11 @@ def save_multitask(model: MultitaskModel, folder: Path) -> None:
 
 
 def load_multitask(folder: Path, manifest: dict[str, Any], runtime: Runtime) -> MultitaskModel:
-    encoder, tokenizer = load_encoder(Checkpoint(str(folder), "", folder / "encoder"), runtime)
+    checkpoint = Checkpoint(str(folder), "", folder / "encoder")
+    encoder, tokenizer = load_encoder(checkpoint, runtime, check=False)
     heads = [Head(**head) for head in manifest["heads"]]
     model = MultitaskModel(encoder, tokenizer, heads, manifest["max_length"])
-    model.head.load_state_dict(load_file(folder / "heads.safetensors"))
+    with reading(folder / "heads.safetensors") as path:
+        model.head.load_state_dict(load_file(path))
     model.seen = read_seen(folder)
     return model

@@ -1,7 +1,8 @@
 """Accuracy, macro F1 and Pearson's r."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,17 @@ def main_metric(head: Head) -> str:
 
 def metric_names(heads: Sequence[Head]) -> list[str]:
     return ["score", *map(main_metric, heads), *(f"{h.task}/f1" for h in heads if h.labels)]
+
+
+def score_rows(heads: Sequence[Head], rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """From each example's `task`, `label` and `prediction`."""
+    tasks = {head.task: (at, head) for at, head in enumerate(heads)}
+    outcomes = [
+        (at, head.target(row["label"]), head.target(row["prediction"]))
+        for row in rows
+        for at, head in [tasks[row["task"]]]
+    ]
+    return score_tasks(heads, outcomes)
 
 
 def score_tasks(

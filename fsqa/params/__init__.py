@@ -1,13 +1,15 @@
 """Each entry point's parameters. The CLI, MLproject, study files and the docs all read these."""
 
 import re
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from fsqa.errors import suggest
 from fsqa.params.tasks import Tasks
 from fsqa.params.types import (
+    DEFAULT_MODELS,
     CopyCount,
     Encoding,
     ModelName,
@@ -63,7 +65,7 @@ class Regularisation(Hardware):
 
 class Training(Regularisation):
     model: ModelName = Field(
-        "distilbert/distilbert-base-uncased-distilled-squad",
+        DEFAULT_MODELS["reader"],
         description="The model to start from: a Hub id, a folder, a run id or models:/NAME@ALIAS.",
     )
     lr: float | None = Field(
@@ -89,6 +91,9 @@ class Training(Regularisation):
         0, ge=0, lt=2**32, description="Seeds the data order, dropout and any new head."
     )
     select_by: str = Field("dev/f1", description="The dev metric whose best epoch is kept.")
+    keep_epoch: Literal["best", "last"] = Field(
+        "best", description="Keep the weights of the best epoch by select_by, or of the last."
+    )
 
     def with_lr(self, trained_share: float) -> Self:
         """Settles an unset rate: a few top layers want one that would wreck the whole model."""
@@ -103,7 +108,7 @@ class Augmentation(Strict):
         "cosine", description="Rank replacements by embedding similarity, or by probability."
     )
     augment_model: ModelName = Field(
-        "distilbert/distilbert-base-uncased",
+        DEFAULT_MODELS["masked LM"],
         description="The masked language model that proposes replacements.",
     )
     augment_passes: int = Field(
@@ -196,6 +201,21 @@ class ExpertParams(Windowing, Augmentation, Training, QaData, EntryPoint):
     max_answer_length: Annotated[int | str, count_or("auto", least=1)] = Field(
         "auto", description="In tokens. auto covers 99% of the training answers, and at least 30."
     )
+    decoder: Literal["auto", "expected_f1", "likeliest"] = Field(
+        "auto",
+        description="Answer with the span of highest expected F1, or with the likeliest span. "
+        "auto is expected_f1, unless select_by is an EM.",
+    )
+    length_prior: Literal["fitted", "short", "none"] = Field(
+        "fitted",
+        description="fitted favours answers about as long as the training answers. "
+        "short leans to the shorter of those, and applies only from epoch 1.",
+    )
+    answer_spans: Literal["text", "tokens"] = Field(
+        "text",
+        description="text makes an answer hold a letter or digit, and keep its accents. "
+        "tokens allows any run of tokens, for answers that are symbols.",
+    )
 
 
 class ComposeParams(Hardware, FileOptions, EntryPoint):
@@ -230,7 +250,7 @@ class SmartParams(Training, EntryPoint):
     entry_point = "train-smart"
 
     tasks: Tasks = Field(description="A tasks file (YAML), or the mapping under its `tasks` key.")
-    model: ModelName = with_default(Training, "model", "google-bert/bert-base-uncased")
+    model: ModelName = with_default(Training, "model", DEFAULT_MODELS["encoder"])
     select_by: str = with_default(Training, "select_by", "dev/score")
     max_length: int | None = Field(
         None, ge=8, description="Tokens at which a text is cut. Unset, the model's limit, to 512."
@@ -241,3 +261,16 @@ ENTRY_POINTS: dict[str, type[EntryPoint]] = {
     params.entry_point: params
     for params in (AugmentParams, ExpertParams, ComposeParams, SmartParams)
 }
+
+# A stored run or study that predates a parameter goes on as it began: with the value given here,
+# or else with the default. So a new parameter whose default changes results needs an entry.
+_EARLIER_VALUES = {"decoder": "likeliest", "length_prior": "short", "answer_spans": "tokens"}
+
+
+def implied_values(entry_point: str, known: Collection[str]) -> dict[str, Any]:
+    """Values for the parameters that a stored run or study, which has the `known` ones, lacks."""
+    return {
+        name: _EARLIER_VALUES.get(name, field.default)
+        for name, field in ENTRY_POINTS[entry_point].model_fields.items()
+        if name not in known and not field.is_required()
+    }

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,12 @@ from pydantic import (
 
 from fsqa.errors import located, redact, suggest
 from fsqa.folders import locate
+
+DEFAULT_MODELS = {
+    "reader": "distilbert/distilbert-base-uncased-distilled-squad",
+    "masked LM": "distilbert/distilbert-base-uncased",
+    "encoder": "google-bert/bert-base-uncased",
+}
 
 
 class Strict(BaseModel):
@@ -83,8 +90,29 @@ def absolute_paths(text: str, info: ValidationInfo) -> str:
 
 
 def _absolute_if_folder(text: str, info: ValidationInfo) -> str:
-    folder = ((info.context or Path()) / Path(text).expanduser()).absolute()
-    return str(folder) if locate(folder).is_dir() else text
+    root = info.context or Path()
+    if locate(folder := (root / Path(text).expanduser()).absolute()).is_dir():
+        return str(folder)
+    require_hub_name(text, root)
+    return text
+
+
+def require_hub_name(name: str, root: Path) -> None:
+    """Raises `ValueError` for what looks like a mistyped folder, which the Hub must not be sent."""
+    if name in DEFAULT_MODELS.values() or re.fullmatch(r"models:/.*|[^/~.]+(/[^/]+)?@[^/]+", name):
+        return
+    path = (root / Path(name).expanduser()).absolute()
+    beside = [entry.name for entry in path.parent.glob("*") if entry.is_dir()]
+    close = get_close_matches(path.name, beside, n=1, cutoff=0.8)
+    is_path = name.startswith(("/", ".", "~")) or name.count("/") > 1
+    if not (is_path or close or ("/" in name and path.parent.is_dir())):
+        return
+    from huggingface_hub import try_to_load_from_cache
+
+    if is_path or not try_to_load_from_cache(name, "config.json"):
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        escape = "" if is_path else f" (for the Hub's model of that name, write {name}@main)"
+        raise ValueError(f"no such folder: {path}{hint}{escape}")
 
 
 def _encoding(name: str) -> str:

@@ -1,8 +1,8 @@
 """Experts on one base, and the gate that shares each question among them."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fsqa import progress
@@ -26,11 +26,12 @@ _QUESTIONS_AT_ONCE = 512
 Weights = dict[Expert, float]
 
 
-def untrained_rival(base: Base, experts: Sequence[Expert]) -> Expert:
-    """What the experts have to beat. It shares their trunk, and their longest answer."""
+def base_expert(base: Base, experts: Sequence[Expert]) -> Expert:
+    """The base as it came, for domains with no expert. It shares their trunk and longest answer."""
     reader = base.reader.variant(min(expert.reader.encoder.frozen for expert in experts))
-    limit = max(len(expert.length_prior) for expert in experts)
-    return Expert("base", reader, up_to(base.length_prior, limit))
+    limit = max(len(expert.decoding.length_prior) for expert in experts)
+    prior, spans = up_to(base.decoding.length_prior, limit), experts[0].decoding.answer_spans
+    return Expert("base", reader, replace(base.decoding, length_prior=prior, answer_spans=spans))
 
 
 @dataclass(frozen=True)
@@ -55,20 +56,36 @@ class Mixture:
             )
         length = min(Windowing().max_length, base.reader.encoder.max_length)
         windowing = Windowing(max_length=length, overlap=length // 3)
-        return cls(base, windowing, {}, Expert("base", base.reader, base.length_prior), base.seen)
+        return cls(base, windowing, {}, Expert("base", base.reader, base.decoding), base.seen)
 
     @property
     def experts(self) -> list[Expert]:
         return list(dict.fromkeys(filter(None, [*self.routes.values(), self.fallback])))
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is a reader that fsqa did not train."""
+        return not (self.routes or self.experts[0].run_id)
+
+    @property
     def domains(self) -> Sequence[str]:
         """Those that it was made for."""
         return list(self.routes) or self.experts[0].trained_on
 
-    def base_alone(self) -> "Mixture":
-        expert = untrained_rival(self.base, self.experts)
-        return Mixture(self.base, self.windowing, {}, expert, self.base.seen)
+    def with_experts(self, change: Callable[[Expert], Expert]) -> "Mixture":
+        """The same routes, each to a changed expert."""
+        changed = {expert: change(expert) for expert in self.experts}
+        routes = {domain: changed[expert] for domain, expert in self.routes.items()}
+        return replace(self, routes=routes, fallback=self.fallback and changed[self.fallback])
+
+    def abstaining(self, allowed: bool) -> "Mixture":
+        """If allowed, an expert with no fitted threshold abstains where its own logits say so."""
+
+        def change(expert: Expert) -> Expert:
+            threshold = (expert.decoding.null_threshold or 0.0) if allowed else None
+            return replace(expert, decoding=replace(expert.decoding, null_threshold=threshold))
+
+        return self.with_experts(change)
 
     def weigh(self, examples: Sequence[Example]) -> list[Weights]:
         """The gate: g_i(x)."""
@@ -136,8 +153,7 @@ class Mixture:
             panel = Panel(list(weights[0]))
             return panel.answer(examples, windows, [list(g.values()) for g in weights])
         [expert] = weights[0]
-        answers = find_answers(expert.reader, examples, windows, expert.length_prior)
-        return [answer.or_nothing(expert.null_threshold) for answer in answers]
+        return find_answers(expert.reader, examples, windows, expert.decoding)
 
     def predict(self, examples: Sequence[Example]) -> list[dict[str, Any]]:
         """`expert` names the one with the most weight."""

@@ -2,30 +2,48 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fsqa.data.examples import Example
 from fsqa.engine.packing import Pack
-from fsqa.qa.answers import Answer, best_answer, bounds_of, summaries
-from fsqa.qa.lengths import FLAT, Prior
+from fsqa.params import Windowing
+from fsqa.qa.answers import Answer, Decoding, allowed_spans, choose_span, decode, summaries
 from fsqa.qa.reader import Reader
-from fsqa.qa.spans import PADDING, span_sums
+from fsqa.qa.spans import PADDING, span_sums, top_spans
 from fsqa.qa.windows import Window
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What an expert has to beat: an untrained base, with whatever takes no gradient."""
+
+    source: str
+    revision: str
+    windowing: Windowing
+    decoding: Decoding
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"windowing": self.windowing.model_dump()}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Baseline":
+        settings = Windowing(**fields["windowing"]), Decoding.from_json(fields["decoding"])
+        return cls(fields["source"], fields["revision"], *settings)
 
 
 @dataclass(frozen=True, eq=False)
 class Expert:
     name: str
     reader: Reader
-    length_prior: Prior = FLAT
-    # None if it always answers.
-    null_threshold: float | None = None
+    decoding: Decoding = field(default_factory=Decoding)
     # The run that trained it; None for the base itself.
     run_id: str | None = None
     trained_on: Sequence[str] = ()
+    baseline: Baseline | None = None
 
 
 class Panel:
@@ -62,25 +80,27 @@ class Panel:
     def _mix(
         self, example: Example, windows: Sequence[Window], rows: list[Tensor], g: Sequence[float]
     ) -> Answer:
-        """Each p_i is one softmax over all windows, so alone it picks what the expert picks."""
+        """Each p_i is one softmax over all windows, so alone it picks what the expert picks.
+
+        The expert with the most weight says how the mixed probabilities are decoded.
+        """
         logits = torch.nn.utils.rnn.pad_sequence(rows, True, PADDING).permute(2, 0, 1, 3)
-        bounds = bounds_of(windows, logits.device)
-        width = max(len(expert.length_prior) for expert in self._experts)
+        decoding = self._experts[g.index(max(g))].decoding
+        allowed = allowed_spans(windows, logits[0], decoding)
+        width = max(len(expert.decoding.length_prior) for expert in self._experts)
         terms, silence = [], []
         for expert, own, weight in zip(self._experts, logits, g, strict=True):
-            prior = own.new_tensor((expert.length_prior + (-math.inf,) * width)[:width])
-            terms.append(span_sums(own - own.logsumexp((0, 1)), bounds, prior) + math.log(weight))
-            alone = summaries(own, windows, expert.length_prior).tolist()
-            answer = best_answer(example.context, windows, alone)
-            if not answer.or_nothing(expert.null_threshold).text:
+            prior = own.new_tensor((expert.decoding.length_prior + (-math.inf,) * width)[:width])
+            terms.append(span_sums(own - own.logsumexp((0, 1)), allowed, prior) + math.log(weight))
+            alone = summaries(own, windows, expert.decoding).cpu().numpy()
+            if not (answer := decode(example.context, windows, alone, expert.decoding)).text:
                 silence.append((weight, answer.null_score))
         if sum(weight for weight, _ in silence) > 0.5:
             return replace(answer.or_nothing(math.inf), score=sum(w * p for w, p in silence))
-        mixed = torch.stack(terms).logsumexp(0)
-        at, first, extra = map(int, torch.unravel_index(mixed.argmax(), mixed.shape))
-        within = logits[:, at].softmax(1)
-        score = within.new_tensor(g) @ (within[:, first, 0] * within[:, first + extra, 1])
-        start, end = windows[at].characters(example.context, first, first + extra)
+        spans = top_spans(torch.stack(terms).logsumexp(0), decoding.candidates).cpu().numpy()
+        at, rank, (start, end) = choose_span(example.context, windows, spans, decoding)
+        within, (first, last) = logits[:, at].softmax(1), map(int, spans[at, rank, 1:])
+        score = within.new_tensor(g) @ (within[:, first, 0] * within[:, last, 1])
         return replace(
             answer, text=example.context[start:end], start=start, end=end, score=float(score)
         )

@@ -12,9 +12,10 @@ from fsqa.engine.devices import Runtime
 from fsqa.engine.encoder import wrap_encoder
 from fsqa.engine.network import Network
 from fsqa.engine.packing import Pack
+from fsqa.engine.stock import require_stock_outputs
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
-from fsqa.qa.lengths import FLAT, Prior
+from fsqa.qa.answers import Decoding
 from fsqa.qa.spans import PADDING
 
 
@@ -39,7 +40,7 @@ class Base:
     answers_questions: bool
     # Known only where fsqa trained it.
     seen: Seen = field(default_factory=Seen)
-    length_prior: Prior = FLAT
+    decoding: Decoding = field(default_factory=Decoding)
 
     def student(self, train_layers: int | str, seed: int) -> Reader:
         """A copy to train."""
@@ -53,9 +54,18 @@ class Base:
         return reader
 
 
-def load_base(checkpoint: Checkpoint, runtime: Runtime) -> Base:
+def load_base(checkpoint: Checkpoint, runtime: Runtime, *, check: bool = True) -> Base:
+    """`check` is for a model that is new to fsqa. A stored one goes on as it was trained."""
     model, has_head = load_pretrained(AutoModelForQuestionAnswering, checkpoint)
     if not hasattr(model, "qa_outputs") or model.config.is_encoder_decoder:
         raise InputError(f"model {checkpoint.source!r}: not an encoder that can mark a span")
-    reader, tokenizer = Reader(model, runtime), load_tokenizer(checkpoint)
-    return Base(checkpoint.source, checkpoint.revision, reader, tokenizer, has_head)
+    tokenizer = load_tokenizer(checkpoint)
+    if check:
+        require_stock_outputs(
+            checkpoint.source,
+            model,
+            tokenizer,
+            stock=lambda outputs: torch.stack([outputs.start_logits, outputs.end_logits], 2),
+            head=model.qa_outputs,
+        )
+    return Base(checkpoint.source, checkpoint.revision, Reader(model, runtime), tokenizer, has_head)

@@ -1,19 +1,22 @@
 """A mixture on disk: a manifest, each expert's trained tensors, and perhaps the base."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from fsqa.engine.checkpoints import Checkpoint, save_pretrained
 from fsqa.engine.devices import Runtime
+from fsqa.engine.integrity import reading
 from fsqa.engine.manifest import read_seen, write_manifest
 from fsqa.params import Windowing
+from fsqa.qa.answers import Decoding
 from fsqa.qa.gate import LearnedGate
 from fsqa.qa.mixture import Mixture
-from fsqa.qa.panel import Expert
+from fsqa.qa.panel import Baseline, Expert
 from fsqa.qa.reader import Base, load_base
 
 KIND = "qa"
@@ -38,13 +41,13 @@ def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
                 "trained_on": expert.trained_on,
                 "weights": weights,
                 "frozen": expert.reader.encoder.frozen,
-                "length_prior": expert.length_prior,
-                "null_threshold": expert.null_threshold,
+                "decoding": asdict(expert.decoding),
+                "baseline": expert.baseline and expert.baseline.to_json(),
             }
         )
     content = {
-        "base": {"source": base.source, "revision": base.revision, "included": with_base},
-        "base_length_prior": base.length_prior,
+        "base": {"source": base.source, "revision": base.revision, "included": with_base}
+        | {"decoding": asdict(base.decoding), "answers_questions": base.answers_questions},
         "windowing": {name: getattr(mixture.windowing, name) for name in Windowing.model_fields},
         "experts": entries,
         "routes": {domain: experts.index(expert) for domain, expert in mixture.routes.items()},
@@ -68,24 +71,33 @@ def load_mixture(
     if find_base and not manifest["base"]["included"]:
         base = find_base(source, revision)
     else:
-        base = load_base(Checkpoint(source, revision, folder / "base"), runtime)
-        base = replace(base, length_prior=tuple(manifest["base_length_prior"]))
+        base = load_base(Checkpoint(source, revision, folder / "base"), runtime, check=False)
+        # A bare encoder is saved with the random head that it was given.
+        answers_questions = manifest["base"].get("answers_questions", True)
+        decoding = Decoding.from_json(manifest["base"]["decoding"])
+        base = replace(base, decoding=decoding, answers_questions=answers_questions)
     experts = [
         Expert(
             entry["name"],
             base.reader.variant(
-                entry["frozen"], load_file(folder / entry["weights"]) if entry["weights"] else None
+                entry["frozen"], entry["weights"] and _read(folder / entry["weights"])
             ),
-            tuple(entry["length_prior"]),
-            entry["null_threshold"],
+            Decoding.from_json(entry["decoding"]),
             entry["run_id"],
             entry["trained_on"],
+            entry["baseline"] and Baseline.from_json(entry["baseline"]),
         )
         for entry in manifest["experts"]
     ]
     routes = {domain: experts[index] for domain, index in manifest["routes"].items()}
     fallback = None if manifest["fallback"] is None else experts[manifest["fallback"]]
     domains = manifest["gate_domains"]
-    learned = LearnedGate.load(domains, folder / _GATE) if domains else None
+    with reading(folder / _GATE) as path:
+        learned = LearnedGate.load(domains, path) if domains else None
     windowing, seen = Windowing(**manifest["windowing"]), read_seen(folder)
     return Mixture(base, windowing, routes, fallback, seen, manifest["gate"], learned)
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    with reading(path):
+        return load_file(path)

@@ -12,6 +12,7 @@ import numpy as np
 from fsqa.data.examples import Example, text_key
 from fsqa.engine.task import Evaluation
 from fsqa.qa.answers import Answer
+from fsqa.stats.comparison import abstention
 
 SCORES = ("f1", "em")
 
@@ -45,6 +46,7 @@ def score_answers(examples: Sequence[Example], answers: Sequence[Answer]) -> Eva
         | {"passage": text_key(example.context)}
         | {"answer": answer.text, "start": answer.start, "end": answer.end}
         | dict(zip(SCORES, score_answer(answer.text, example.answers), strict=True))
+        | {"unanswerable": example.unanswerable}
         for example, answer in zip(examples, answers, strict=True)
     ]
     return summarise(rows)
@@ -60,11 +62,14 @@ def summarise(rows: list[dict[str, Any]]) -> Evaluation:
         for prefix, group in groups.items()
         for name in SCORES
     }
+    for prefix, group in groups.items():
+        if any(row["unanswerable"] for row in group):
+            metrics |= {prefix + name: value for name, value in abstention(group).items()}
     return Evaluation(metrics, rows)
 
 
 def metric_names(domains: Iterable[str]) -> list[str]:
-    """The keys of `summarise`'s metrics."""
+    """The keys that `summarise` always gives."""
     return [*SCORES, *(f"{domain}/{name}" for domain in domains for name in SCORES)]
 
 
@@ -78,3 +83,12 @@ def best_null_threshold(examples: Sequence[Example], answers: Sequence[Answer]) 
     silenced = int(np.argmax(np.cumsum([0, *(gains[margin] for margin in margins)])))
     edges = [margins[0] - 2, *margins, margins[-1] + 2]
     return (edges[silenced] + edges[silenced + 1]) / 2
+
+
+def score_with_fitted_threshold(
+    examples: Sequence[Example], answers: Sequence[Answer]
+) -> Evaluation:
+    """`answers` had no threshold. The one that suits them best is the metric `null_threshold`."""
+    threshold = best_null_threshold(examples, answers)
+    scored = score_answers(examples, [answer.or_nothing(threshold) for answer in answers])
+    return Evaluation(scored.metrics | {"null_threshold": threshold}, scored.rows)

@@ -1,6 +1,8 @@
 """The mathematics of answer spans, on logits of shape [windows, length, (start, end)]."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 # The logit of a padding position: no probability, yet finite, so differences stay defined.
@@ -12,22 +14,33 @@ def span_losses(logits: Tensor, labels: Tensor) -> Tensor:
     return nn.functional.cross_entropy(logits, labels, reduction="none").mean(1)
 
 
-def span_sums(logits: Tensor, bounds: Tensor, prior: Tensor) -> Tensor:
+def span_sums(logits: Tensor, fewest: Tensor, prior: Tensor) -> Tensor:
     """[B, i, j - i]: start[i] + end[j] + prior[j - i], for j - i < len(prior).
 
-    `bounds` is [B, (low, high)], and a span that is not within low <= i <= j < high has -inf.
+    `fewest` [B, L] is the least j - i of a span that starts at each token, and -1 outside the
+    passage. A span that is shorter, or that leaves the passage, has -inf.
     """
-    positions = torch.arange(logits.shape[1], device=logits.device)
-    outside = (positions < bounds[:, :1]) | (positions >= bounds[:, 1:])
-    start, end = logits.masked_fill(outside[..., None], -torch.inf).unbind(2)
-    width = min(len(prior), len(positions))
+    start, end = logits.masked_fill((fewest < 0)[..., None], -torch.inf).unbind(2)
+    width = min(len(prior), logits.shape[1])
     ends_from = nn.functional.pad(end, (0, width - 1), value=-torch.inf).unfold(1, width, 1)
-    return start[..., None] + ends_from + prior[:width]
+    too_short = torch.arange(width, device=logits.device) < fewest[..., None]
+    return (start[..., None] + ends_from + prior[:width]).masked_fill_(too_short, -torch.inf)
 
 
-def best_spans(logits: Tensor, bounds: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
-    """Each window's best of `span_sums` [B], and its span [B, (i, j)]."""
-    band = span_sums(logits, bounds, prior)
-    sums, best = band.flatten(1).max(1)
-    first = best // band.shape[2]
-    return sums, torch.stack([first, first + best % band.shape[2]], 1)
+def top_spans(sums: Tensor, count: int) -> Tensor:
+    """[B, count, (sum, i, j)]: each window's highest `span_sums`, best first, padded with -inf."""
+    flat = nn.functional.pad(sums.flatten(1), (0, count), value=-torch.inf)
+    values, indices = flat.topk(count) if count > 1 else flat.max(1, keepdim=True)
+    first = indices // sums.shape[2]
+    return torch.stack([values, first, first + indices % sums.shape[2]], 2)
+
+
+def expected_f1(spans: NDArray[np.int32], logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    """For each of the character spans [N, (start, end)], sum over b of p(b) F1(span, b).
+
+    p is the softmax of `logits`, and F1(a, b) = 2 |a and b| / (|a| + |b|).
+    """
+    start, end = spans.T.astype(np.float32)
+    shared = (np.minimum(end[:, None], end) - np.maximum(start[:, None], start)).clip(0)
+    odds, lengths = np.exp(logits - logits.max()), end - start
+    return (2 * shared / (lengths[:, None] + lengths).clip(1) * odds).sum(1) / odds.sum()

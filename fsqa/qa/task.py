@@ -13,9 +13,8 @@ from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.engine.smart import symmetric_kl
 from fsqa.engine.task import Evaluation, Sample
-from fsqa.qa.answers import Answer, find_answers
-from fsqa.qa.lengths import Prior
-from fsqa.qa.scores import best_null_threshold, score_answers
+from fsqa.qa.answers import Decoding, find_answers
+from fsqa.qa.scores import score_answers, score_with_fitted_threshold
 from fsqa.qa.spans import span_losses
 from fsqa.qa.windows import NO_ANSWER, Window
 
@@ -27,7 +26,7 @@ class QaTask:
     dev: Sequence[Example]
     dev_windows: Sequence[Sequence[Window]]
     batch_size: int
-    length_prior: Prior
+    decoding: Decoding
     may_abstain: bool
     # A long passage is nearly all windows without the answer. Each pass draws this many of them.
     answerless_windows: int
@@ -71,11 +70,5 @@ class QaTask:
         return {}
 
     def evaluate(self, network: Network) -> Evaluation:
-        return self.score(find_answers(network, self.dev, self.dev_windows, self.length_prior))
-
-    def score(self, answers: Sequence[Answer]) -> Evaluation:
-        if not self.may_abstain:
-            return score_answers(self.dev, answers)
-        threshold = best_null_threshold(self.dev, answers)
-        scored = score_answers(self.dev, [answer.or_nothing(threshold) for answer in answers])
-        return Evaluation(scored.metrics | {"null_threshold": threshold}, scored.rows)
+        score = score_with_fitted_threshold if self.may_abstain else score_answers
+        return score(self.dev, find_answers(network, self.dev, self.dev_windows, self.decoding))

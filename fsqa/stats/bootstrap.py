@@ -14,8 +14,6 @@ _RESAMPLES = 1000
 _AT_ONCE = 100
 
 Floats = NDArray[np.float64]
-# A search's trials, each a list of its seeds' runs, each the indices of its epochs' models.
-Trials = Sequence[Sequence[Sequence[int]]]
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,29 @@ class Estimate:
     # Degrees of freedom. With none, the interval is not known.
     freedom: float
 
-    def described(self, least: float = -math.inf, most: float = math.inf) -> dict[str, Any]:
-        """The value and its Student's t interval: percentiles are too narrow for few passages."""
+    def described(self, bounds: Sequence[float] | None = None) -> dict[str, Any]:
+        """The value and its Student's t interval: percentiles are too narrow for few passages.
+
+        A score with `bounds` has its interval widened to Wilson's, which leans away from them.
+        """
+        least, most = bounds or (-math.inf, math.inf)
+        value = min(max(self.value, least), most)
         if self.freedom <= 0 or not math.isfinite(self.error):
-            return {"value": self.value, "low": None, "high": None}
-        margin = float(stdtrit(max(self.freedom, 1), (1 + CONFIDENCE) / 2)) * self.error
-        figures = {"value": self.value, "low": self.value - margin, "high": self.value + margin}
-        return {name: min(max(figure, least), most) for name, figure in figures.items()}
+            return {"value": value, "low": None, "high": None}
+        t = float(stdtrit(max(self.freedom, 1), (1 + CONFIDENCE) / 2))
+        ends = [value - t * self.error, value + t * self.error]
+        if bounds:
+            share, error = (value - least) / (most - least), self.error / (most - least)
+            # The trials that would give this error, and at worst one for each passage.
+            count = max(share * (1 - share) / error**2 if error else 0, self.freedom + 1)
+            ends += [least + (most - least) * end for end in _wilson(share, count, t)]
+        return {"value": value, "low": max(min(ends), least), "high": min(max(ends), most)}
+
+
+def _wilson(p: float, n: float, t: float) -> tuple[float, float]:
+    """The two solutions x of (x - p)^2 = t^2 x (1 - x) / n."""
+    centre, margin = p + t * t / (2 * n), t * math.sqrt(p * (1 - p) / n + (t / (2 * n)) ** 2)
+    return (centre - margin) / (1 + t * t / n), (centre + margin) / (1 + t * t / n)
 
 
 def weighted_mean(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
@@ -48,12 +62,17 @@ class Scores:
     """Several models on the same examples, kept as sums per passage.
 
     `values` is [models, examples]. A model's score is their mean or, given `labels`, their
-    Pearson correlation with those.
+    Pearson correlation with those. A mean is of values from 0 to `scale`.
     """
 
     def __init__(
-        self, values: ArrayLike, passages: Sequence[Any], labels: ArrayLike | None = None
+        self,
+        values: ArrayLike,
+        passages: Sequence[Any],
+        labels: ArrayLike | None = None,
+        scale: float = 100,
     ) -> None:
+        self.bounds = (0, scale) if labels is None else (-1, 1)
         _, groups, self.sizes = np.unique(passages, return_inverse=True, return_counts=True)
         x = np.asarray(values, float)
         terms = [x]
@@ -84,6 +103,18 @@ class Scores:
             draws = rng.integers(count, size=(_AT_ONCE, count))
             yield np.array([np.bincount(draw, minlength=count) for draw in draws], float)
 
+    def unseen_error(self, first: int, second: int) -> float:
+        """What to add, in quadrature, to the standard error of two models' difference.
+
+        Resampling sees no error where nearly all passages differ by one amount, though the next
+        passage may not. This is the error from two such passages, and falls as more are seen.
+        """
+        if len(self._sums) > 1:
+            return 0
+        differences = ((self._sums[0, second] - self._sums[0, first]) / self.sizes).round(6)
+        count, alike = len(differences), np.unique(differences, return_counts=True)[1].max()
+        return float(2 * self.bounds[1] / (count + 2) * (alike / count) / (1 + count - alike))
+
     @property
     def freedom(self) -> float:
         """Kish's effective number of passages, less one: a few large ones count as few."""
@@ -97,56 +128,6 @@ def difference(scores: Scores, seed: int = 0) -> Estimate:
     # The bootstrap's variance is that of a population, and is too small by n / (n - 1).
     inflation = math.sqrt(1 + 1 / scores.freedom) if scores.freedom > 0 else math.inf
     error = float(np.std(drawn[:, 1] - drawn[:, 0])) * inflation
-    return Estimate(float(second - first), error, scores.freedom)
-
-
-class Selection:
-    """Bootstrap bias correction (Tsamardinos et al. 2018).
-
-    A model is picked on a resample of the passages, and scored on those that were left out.
-    The score is the mean over `parts`, such as tasks.
-    """
-
-    def __init__(self, parts: Sequence[Scores]) -> None:
-        inside, outside = [], []
-        for seed, part in enumerate(parts):
-            scored = [(part.under(w), part.under(1.0 * (w == 0))) for w in part.resamples(seed)]
-            inside.append(np.concatenate([pair[0] for pair in scored]))
-            outside.append(np.concatenate([pair[1] for pair in scored]))
-        left_some = ~np.isnan(outside).any((0, 2))
-        self._inside, self._outside = np.mean(inside, 0)[left_some], np.mean(outside, 0)[left_some]
-        self._freedom = min(part.freedom for part in parts)
-        self._plain = np.mean([part.plain() for part in parts], 0)
-
-    @property
-    def possible(self) -> bool:
-        """One passage leaves none to score on."""
-        return len(self._inside) > 0
-
-    def plain(self, model: int) -> float:
-        return float(self._plain[model])
-
-    def score(self, trials: Trials, base: int) -> Estimate:
-        """What the pick is worth on new examples.
-
-        It is `base`'s plain score plus the gain, which varies far less between resamples.
-        """
-        gain, error = self.gain(trials, [[[base]]]), self._error(self._picked(trials))
-        error = math.hypot(error, self.plain(base) - self._outside[:, base].mean())
-        return Estimate(self.plain(base) + gain.value, error, self._freedom)
-
-    def gain(self, trials: Trials, others: Trials) -> Estimate:
-        """Over the pick among `others`."""
-        gains = self._picked(trials) - self._picked(others)
-        return Estimate(float(gains.mean()), self._error(gains), self._freedom)
-
-    def _picked(self, trials: Trials) -> Floats:
-        """As a study picks: the best mean of seeds' best epochs, and its first seed's weights."""
-        inside, rows = self._inside, np.arange(len(self._inside))
-        values = [np.mean([inside[:, run].max(1) for run in trial], 0) for trial in trials]
-        kept = [np.array(trial[0])[inside[:, trial[0]].argmax(1)] for trial in trials]
-        return self._outside[rows, np.array(kept)[np.argmax(values, 0), rows]]
-
-    def _error(self, scores: Floats) -> float:
-        """The left-out share f = 1/e varies (1 - f) / f times as much as the whole does."""
-        return float(scores.std()) / math.sqrt(math.e - 1)
+    return Estimate(
+        float(second - first), math.hypot(error, scores.unseen_error(0, 1)), scores.freedom
+    )

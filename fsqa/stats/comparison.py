@@ -1,16 +1,16 @@
 """Two models' per-example results, side by side with intervals."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from fsqa.stats.bootstrap import Estimate, Floats, Scores, difference, weighted_mean
+from fsqa.stats.wording import total_name
 
 # An evaluation's rows: one per example.
 Rows = Sequence[Mapping[str, Any]]
-
-ALL = "all"
 
 
 def groups_of(rows: Rows) -> dict[str, list[int]]:
@@ -37,7 +37,7 @@ def scores_of(rows: Rows, values: Sequence[Floats], indices: Sequence[int]) -> S
     part = [rows[at] for at in indices]
     labels = [row["label"] for row in part] if _regresses(part[0]) else None
     passages = [row.get("passage") or row["key"] for row in part]
-    return Scores(np.array(values)[:, indices], passages, labels)
+    return Scores(np.array(values)[:, indices], passages, labels, 1 if "task" in part[0] else 100)
 
 
 def _regresses(row: Mapping[str, Any]) -> bool:
@@ -51,11 +51,37 @@ def compare(old: Rows, new: Rows) -> list[dict[str, Any]]:
     gains = [difference(part, seed) for seed, part in enumerate(parts)]
     table = [_row(name, [p], gain) for name, p, gain in zip(groups, parts, gains, strict=True)]
     if len(parts) == 1:
-        return [*table, table[0] | {"part": ALL}]
-    if "task" in new[0]:
-        return [*table, _row(ALL, parts, weighted_mean(gains, [1] * len(gains)))]
-    whole = scores_of(new, both, range(len(new)))
-    return [*table, _row(ALL, [whole], difference(whole))]
+        table.append(table[0] | {"part": total_name(groups)})
+    elif "task" in new[0]:
+        table.append(_row(total_name(groups), parts, weighted_mean(gains, [1] * len(gains))))
+    else:
+        whole = scores_of(new, both, range(len(new)))
+        table.append(_row(total_name(groups), [whole], difference(whole)))
+    for row, indices in zip(table, [*groups.values(), range(len(new))], strict=True):
+        if all(both[0][at] == both[1][at] for at in indices):
+            row["gain"] = row["gain"] | {"verdict": "no change"}
+    if any(row.get("unanswerable") for row in new):
+        # Rows that were stored without the mark are of the same questions.
+        marked = [{**theirs, **ours} for ours, theirs in zip(old, new, strict=True)]
+        table[-1]["abstention"] = {"old": abstention(marked), "new": abstention(new)}
+    return table
+
+
+def abstention(rows: Rows) -> dict[str, float]:
+    """F1 on the questions that have an answer and on the others, and the percentage answered."""
+    found = {}
+    for name, kind in (("answerable_f1", False), ("unanswerable_f1", True)):
+        if scores := [row["f1"] for row in rows if row["unanswerable"] == kind]:
+            found[name] = fmean(scores)
+    return found | {"answered": 100 * fmean(bool(row["answer"]) for row in rows)}
+
+
+def over_silence(rows: Rows) -> dict[str, Any] | None:
+    """The gain over never answering, where some questions are unanswerable."""
+    if not any(row.get("unanswerable") for row in rows):
+        return None
+    silent = [{**row, "answer": "", "f1": 100.0 * row["unanswerable"]} for row in rows]
+    return compare(silent, rows)[-1]
 
 
 def _row(name: str, parts: Sequence[Scores], gain: Estimate) -> dict[str, Any]:

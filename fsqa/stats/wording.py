@@ -1,9 +1,22 @@
 """Figures with their intervals, as the terminal, the report and the model card show them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 Table = tuple[list[str], list[list[str]]]
+
+# The baselines: of a pretrained reader, of a reader from a bare encoder, and of a multitask model.
+BASE = "base"
+BEST_SENTENCE = "best-matching sentence"
+USUAL_LABEL = "usual label"
+
+
+def total_name(names: Collection[str]) -> str:
+    """What to call the row for all the domains, when one of them may itself be called "all"."""
+    name = "all"
+    while name in names:
+        name = f"({name})"
+    return name
 
 
 def digits_for(*scores: float) -> int:
@@ -18,7 +31,7 @@ def with_interval(estimate: Mapping[str, Any] | None, digits: int, sign: str = "
         None if estimate[name] is None else f"{estimate[name]:{sign}.{digits}f}"
         for name in ("value", "low", "high")
     )
-    return f"{value} ({low} to {high})" if low else str(value)
+    return f"{value} ({low} to {high})" if low and low != high else str(value)
 
 
 def comparison_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> Table:
@@ -37,22 +50,35 @@ def comparison_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> T
     ]
 
 
-def dev_table(rows: Sequence[Mapping[str, Any]]) -> Table:
-    """With no interval: on the examples that chose the model, one would mislead."""
+def dev_table(rows: Sequence[Mapping[str, Any]], old: str, new: str = "model") -> Table:
+    """With no interval or verdict: on the examples that chose a model, they would mislead."""
     unit = " F1" * (digits_for(*(row["new"] for row in rows)) == 2)
-    headers, cells = comparison_table(rows, f"base{unit}", f"model{unit}")
+    headers, cells = comparison_table(rows, old + unit, new + unit)
     return [*headers[:4], "gain"], [[*row[:4], row[4].partition(" ")[0]] for row in cells]
+
+
+def abstention_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> Table | None:
+    """From a comparison's rows. None if every question has an answer."""
+    if not (found := rows and rows[-1].get("abstention")):
+        return None
+    titles = {
+        "answerable_f1": "F1, answerable questions",
+        "unanswerable_f1": "F1, unanswerable questions",
+        "answered": "percent answered",
+    }
+    return ["", old, new], [
+        [titles[name], *(f"{found[side][name]:.2f}" for side in ("old", "new"))]
+        for name in found["new"]
+    ]
 
 
 def winners_table(results: Mapping[str, Any]) -> Table:
     """Of a study that has corrected scores."""
-    winners = [
-        *results["best"].items(),
-        *([("all", results["overall"])] * bool(results["overall"])),
-    ]
-    winners = [(name, best) for name, best in winners if best["corrected"] is not None]
+    winners = [*results["best"].items(), (total_name(results["best"]), results["overall"])]
+    winners = [(name, best) for name, best in winners if best and best["corrected"] is not None]
     digits = digits_for(*(best["value"] for _, best in winners))
-    return ["", "base", "winner", "corrected (90% interval)", "gain (90% interval)", "verdict"], [
+    estimates = ["corrected (90% interval)", "gain (90% interval)", "verdict"]
+    return ["", results.get("baseline", "base"), "winner", *estimates], [
         [
             name,
             f"{best['base']:.{digits}f}",
@@ -65,32 +91,53 @@ def winners_table(results: Mapping[str, Any]) -> Table:
     ]
 
 
-def in_words(best: Mapping[str, Any], metric: str) -> str:
-    gain, digits = best["gain"], digits_for(best["value"])
-    amount = f"{with_interval(gain, digits, '+')} in {metric}"
-    if gain["verdict"] in ("better", "worse"):
-        return f"Allowing for luck, the result is {gain['verdict']} than the base, by {amount}."
-    if gain["verdict"] == "within noise":
-        return f"The gain of {amount} is within noise: it may be no better than the base."
-    return f"Against the base: {gain['verdict']}."
+def headline(results: Mapping[str, Any]) -> str | None:
+    """Whether the study's model is better, by held-out examples wherever there are any."""
+    winners, baseline = list(results["best"].values()), results["baseline"]
+    if tested := results["comparisons"]["test"]:
+        whole = tested[-1]
+        evidence = f"On {whole['examples']:,} held-out test examples"
+        said = _verdict(evidence, whole["gain"], digits_for(whole["old"], whole["new"]), baseline)
+        if (silence := results["over_never_answering"]) and silence["gain"]["verdict"] != "better":
+            return (
+                f"{evidence}, the model ({silence['new']:.2f} F1) is not clearly better than "
+                f"never answering ({silence['old']:.2f} F1)."
+            )
+        return said
+    whole = results["overall"] or (winners[0] if len(winners) == 1 else None)
+    if not (whole and whole["gain"]):
+        return None
+    evidence = f"By {results['objective']['metric']}, corrected for selection bias"
+    return _verdict(evidence, whole["gain"], digits_for(whole["value"]), baseline)
+
+
+def _verdict(evidence: str, gain: Mapping[str, Any], digits: int, baseline: str) -> str:
+    amount, verdict = with_interval(gain, digits, "+"), gain["verdict"]
+    if verdict in ("better", "worse"):
+        return f"{evidence}, the model is {verdict} than the {baseline}: {amount}."
+    if verdict == "no change":
+        return f"{evidence}, the model scores the same as the {baseline}."
+    return f"{evidence}, the model may be no better than the {baseline}: {amount}, {verdict}."
 
 
 def caveats(results: Mapping[str, Any]) -> list[str]:
     """What a study's tables would otherwise leave a reader to guess."""
     winners, said = results["best"], []
-    if kept := [r["part"] for r in results["comparisons"]["dev"][:-1] if r["new"] == r["old"]]:
-        said.append(f"No trial beat the base on {', '.join(kept)}.")
-    bare = [name for name, best in winners.items() if best["corrected"] is None]
-    if bare and results["entry_point"] in ("train-expert", "train-smart"):
+    if kept := results["base_kept"]:
         said.append(
-            f"No corrected score for {', '.join(bare)}: that takes several dev passages, "
+            f"The base was kept, untrained, for {', '.join(kept)}: "
+            "training showed no gain once corrected for selection bias."
+        )
+    uncorrected = [name for name, best in winners.items() if best["corrected"] is None]
+    if uncorrected and results["entry_point"] in ("train-expert", "train-smart"):
+        said.append(
+            f"No corrected score for {', '.join(uncorrected)}: that takes several dev passages, "
             "and F1, EM, accuracy or Pearson r as the objective."
         )
-    if results["entry_point"] == "train-smart":
-        said.append(
-            "The base has random heads, so beating it proves little. `fsqa model promote` "
-            "compares the model with always giving the commonest label."
-        )
+    if deleted := [f"{t['domain']} #{t['number']}" for t in results["trials"] if t["deleted"]]:
+        said.append(f"Passed over, as their MLflow runs were deleted: {', '.join(deleted)}.")
+    if results["model"] and not results["scores"]:
+        said.append("The run of the study's model was deleted, so its scores are not shown.")
     return said
 
 

@@ -11,10 +11,9 @@ from sqlite_utils import Database
 from fsqa import progress
 from fsqa.data.examples import Example
 from fsqa.data.files import replacing
-from fsqa.errors import InputError
-from fsqa.sweep.corrected import runs_of
+from fsqa.sweep.ranking import runs_of, winner_of
 from fsqa.sweep.record import dev_examples
-from fsqa.sweep.results import open_study, ranked, searches_of
+from fsqa.sweep.results import open_study, searches_of
 from fsqa.tracking import store
 from fsqa.tracking.results import epoch_scores, scored_epochs
 from fsqa.tracking.runs import Run
@@ -26,9 +25,7 @@ _APPLICATION = 0x66737161
 def export_study(name: str, output: str | Path, storage: str | None = None) -> dict[str, Any]:
     """Gives the number of rows in each table."""
     record, found = open_study(name, storage)
-    if (path := Path(output).expanduser()).is_file() and not _is_replaceable(path):
-        raise InputError(f"output: {path} exists, and is not an earlier export")
-    with replacing(path) as draft, closing(Database(draft)) as db:
+    with replacing(output, _is_export) as draft, closing(Database(draft)) as db:
         db.executescript(f"pragma application_id = {_APPLICATION}; pragma synchronous = off")
         for search, study in searches_of(record, found).items():
             examples = enumerate(dev_examples(record, search))
@@ -41,11 +38,9 @@ def export_study(name: str, output: str | Path, storage: str | None = None) -> d
     return {"output": str(output), "tables": counts}
 
 
-def _is_replaceable(path: Path) -> bool:
-    """So that a slip such as `--output mlflow.db` costs nothing."""
+def _is_export(path: Path) -> bool:
     with path.open("rb") as file:
-        header = file.read(72)
-    return not header or int.from_bytes(header[68:]) == _APPLICATION
+        return int.from_bytes(file.read(72)[68:]) == _APPLICATION
 
 
 def _example(example: Any) -> dict[str, Any]:
@@ -57,7 +52,7 @@ def _example(example: Any) -> dict[str, Any]:
 
 
 def _add_trials(db: Database, search: str, study: optuna.Study) -> None:
-    winners = [trial.number for trial in ranked(study)[:1]]
+    winner = winner_of(study)
     types = {"value": float, "kept_epoch": int, "run_id": str, "cause": str}
     with progress.bar(f"reading {search}", len(study.trials)) as advance:
         for trial in study.trials:
@@ -65,7 +60,7 @@ def _add_trials(db: Database, search: str, study: optuna.Study) -> None:
             row = where | {
                 "state": trial.state.name,
                 "value": trial.value,
-                "winner": trial.number in winners,
+                "winner": bool(winner and trial.number == winner.number),
                 "kept_epoch": runs[0].fetch().data.metrics.get("best/epoch") if runs else None,
                 "params": trial.user_attrs["config"],
                 "run_id": trial.user_attrs.get("run_id"),

@@ -1,27 +1,33 @@
 """Sweeping a registered project: a process for each trial, pruned by the metrics that it logs."""
 
 import math
+import time
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from fsqa import folders
 from fsqa.data.examples import digest
 from fsqa.data.files import file_digest
-from fsqa.errors import FsqaError, InputError
+from fsqa.errors import FsqaError, InputError, Stopped
 from fsqa.jobs.context import Context
 from fsqa.jobs.run_project import launch
 from fsqa.jobs.workbench import Workbench
+from fsqa.sweep.record import Record
 from fsqa.sweep.space import Config
 from fsqa.sweep.spec import Spec
-from fsqa.sweep.target import ALL, Part, Target, Watch, files_under
+from fsqa.sweep.target import ALL, Part, Target, Watch
 from fsqa.tracking.project import Project
 from fsqa.tracking.runs import Run
+from fsqa.tracking.snapshot import files_under, snapshot
+
+# A trial that is to be pruned has this long to turn out to be finishing anyway.
+_GRACE_SECONDS = 2
 
 
 class ProjectTarget(Target):
-    def __init__(self, spec: Spec, root: Path, project: Project) -> None:
+    def __init__(self, spec: Spec, root: Path, project: Project, began: Record | None) -> None:
         self.project = project
         self.entry_point = spec.entry_point if "entry_point" in spec.model_fields_set else "main"
         self.declared = project.parameters(self.entry_point)
@@ -30,6 +36,8 @@ class ProjectTarget(Target):
             raise InputError("objective.metric: name the metric that the project logs")
         self.metric = spec.objective.metric
         self.require_direction()
+        # A script usually saves the model that it ends with.
+        self.at = spec.objective.at or (began.at if began else "last")
         self.fixed = {name: p["default"] for name, p in self.declared.items()} | self.given
         own = {"for_each": spec.for_each, "compose": spec.compose, "register": spec.register_as}
         own["promote"] = spec.promote
@@ -57,6 +65,13 @@ class ProjectTarget(Target):
         named = [path for config in [self.given, *probes] for path in self._paths(config).values()]
         return {path: files_under(path) for path in [self.project.folder, *named]}
 
+    def freeze_code(self, key: str) -> Path | None:
+        if self.project.commit:  # Its checkout is fsqa's own.
+            return None
+        copy = snapshot(self.project.folder, key).relative_to(folders.home())
+        self.project = replace(self.project, path=str(copy))
+        return copy
+
     def project_entry(self) -> dict[str, Any]:
         return asdict(self.project) | {"path": str(self.project.folder)}
 
@@ -66,13 +81,19 @@ class ProjectTarget(Target):
         if repeat and "seed" in self.declared:
             params["seed"] = int((self.fixed | config)["seed"]) + repeat
 
+        condemned: float | None = None
+
         def poll(run: Run, ended: bool) -> None:
+            nonlocal condemned
             history = run.history(self.metric)
             for step in sorted(history.keys() - seen):
                 seen.add(step)
                 if not math.isfinite(history[step]):
                     raise FsqaError(f"{self.metric} is {history[step]} at step {step}")
-                watch(step, history[step], float(ended), None)
+                prune = watch(step, history[step], None, None)
+                condemned = (condemned or time.monotonic()) if prune else None
+            if condemned and not ended and time.monotonic() - condemned > _GRACE_SECONDS:
+                raise Stopped(f"pruned after step {max(seen)}")
             if ended and not history:
                 logged = ", ".join(run.fetch().data.metrics) or "nothing"
                 raise FsqaError(f"the project did not log {self.metric}; it logged {logged}")

@@ -1,7 +1,7 @@
 """What is stored about a study as a whole, on the Optuna study that bears its name."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import optuna
@@ -9,12 +9,14 @@ import optuna
 from fsqa.data.examples import digest
 from fsqa.errors import InputError
 from fsqa.sweep.storage import Storage
-from fsqa.tracking.results import log_examples, read_examples
+from fsqa.tracking.results import DevBaseline, log_examples, read_examples
 from fsqa.tracking.runs import PARENT, STUDY, Run
 from fsqa.tracking.slots import Place
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "fsqa.study"
+# On each search: what has to stay the same for its trials to be comparable.
+FINGERPRINT = "fsqa.fingerprint"
 
 
 @dataclass
@@ -32,7 +34,18 @@ class Record:
     model: dict[str, Any] | None = None
     # The gate's decision on that model, if the study asked for one.
     promotion: dict[str, Any] | None = None
+    # Whether a trial's value is its "best" or its "last".
+    at: str = "best"
+    # The parameters that its entry point had when it began. Later ones keep their earlier values.
+    parameters: list[str] = field(default_factory=list)
+    # True of a format 1 model, which holds each search's winner even where the base did as well.
+    holds_winners: bool = False
     format: int = FORMAT
+
+    @property
+    def run(self) -> Run | None:
+        """The study's own run, unless it was deleted."""
+        return Run(self.run_id) if self.run_id and Run(self.run_id).exists else None
 
     def place(
         self, work: Any, name: str, parent: str | None, tags: Mapping[str, str] | None = None
@@ -53,7 +66,19 @@ def store_dev_examples(record: Record, search: str, examples: list[Any]) -> None
 
 
 def dev_examples(record: Record, search: str) -> list[Any]:
-    return read_examples(Run(str(record.run_id)), f"dev-{digest(search)}")
+    """Empty once the study's run is deleted."""
+    return read_examples(run, f"dev-{digest(search)}") if (run := record.run) else []
+
+
+def store_baseline(record: Record, search: str, baseline: DevBaseline) -> None:
+    Run(str(record.run_id)).log_json(f"baselines/{digest(search)}.json", asdict(baseline))
+
+
+def stored_baseline(record: Record, search: str) -> DevBaseline | None:
+    path, run = f"baselines/{digest(search)}.json", record.run
+    return (
+        DevBaseline(**run.read_json(path)) if run and path in run.list_files("baselines") else None
+    )
 
 
 def read_records(storage: Storage) -> dict[str, Record]:
@@ -61,4 +86,17 @@ def read_records(storage: Storage) -> dict[str, Record]:
     for fields in stored:
         if fields["format"] > FORMAT:
             raise InputError(f"the study {fields['name']!r} was made by a newer fsqa; upgrade")
+        if fields["format"] == 1:
+            fields |= {"format": FORMAT, "holds_winners": bool(fields["model"])}
+            fields["parameters"] = _parameters_used(fields["searches"] or {}, storage)
     return {fields["name"]: Record(**fields) for fields in stored}
+
+
+def _parameters_used(searches: Mapping[str, str], storage: Storage) -> list[str]:
+    """Format 1 does not list them, but each is in a fingerprint or in a trial."""
+    names = set()
+    for name in searches.values():
+        study = optuna.load_study(study_name=name, storage=storage.optuna)
+        names |= {key.partition(".")[2] for key in study.user_attrs.get(FINGERPRINT, ())}
+        names |= {key for trial in study.trials for key in trial.user_attrs["config"]}
+    return sorted(names)

@@ -3,23 +3,18 @@
 from typing import Any
 
 import optuna
-from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
 from fsqa.errors import require_known
-from fsqa.sweep.corrected import described, estimates, overall
+from fsqa.stats.comparison import Rows, over_silence
+from fsqa.stats.wording import BASE
+from fsqa.sweep.corrected import baseline_of, described, estimates, overall
+from fsqa.sweep.ranking import is_deleted, winner_of
 from fsqa.sweep.record import Record, read_records
 from fsqa.sweep.storage import Storage, existing_storage
-from fsqa.tracking.results import compare_scores, kept_scores
+from fsqa.tracking.results import BASELINE, CANDIDATES, compare_scores, kept_scores
 from fsqa.tracking.runs import Run
 from fsqa.tracking.ui import trials_link
-
-
-def ranked(study: optuna.Study) -> list[FrozenTrial]:
-    """The complete trials, best first. The earlier one wins a tie."""
-    sign = -1 if study.direction == StudyDirection.MAXIMIZE else 1
-    trials = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-    return sorted(trials, key=lambda trial: (sign * trial.values[0], trial.number))
 
 
 def open_study(name: str, storage: str | None) -> tuple[Record, Storage]:
@@ -63,35 +58,54 @@ def study_results(record: Record, storage: Storage) -> dict[str, Any]:
         {"number": trial.number, "domain": part, "state": trial.state.name}
         | _outcome(trial)
         | {name: trial.user_attrs.get(name) for name in ("values", "cause")}
+        | {"deleted": is_deleted(trial)}
         for part, study in studies.items()
         for trial in study.trials
     ]
-    best, found = {}, []
+    best, found, baselines = {}, [], []
     for part, study in studies.items():
-        for winner in ranked(study)[:1]:
-            found.append(estimates(study, winner, record))
+        if winner := winner_of(study):
+            baseline = baseline_of(record, part, study)
+            baselines += [baseline] if baseline else []
+            found.append(estimates(study, winner, baseline, record))
             best[part] = {"number": winner.number} | _outcome(winner) | described(found[-1])
     model = Run(record.model["run_id"]) if record.model else None
+    model = model if model and model.exists else None
+    dev, test = (kept_scores(model, split) if model else [] for split in ("dev", "test"))
     return {
         "study": record.name,
         "run_id": record.run_id,
         "entry_point": record.entry_point,
-        "link": record.run_id and trials_link(Run(record.run_id)),
-        "objective": {"metric": record.metric, "direction": record.direction},
+        "link": trials_link(run) if (run := record.run) else None,
+        "objective": {"metric": record.metric, "direction": record.direction, "at": record.at},
+        "baseline": baselines[0].name if baselines else BASE,
         "trials": trials,
         "best": best,
         "overall": overall(found, [winner["value"] for winner in best.values()]),
+        "base_kept": _base_kept(model, best),
         "model": record.model,
         "scores": model.fetch().data.metrics if model else {},
-        "comparisons": {split: _against_base(model, split) for split in ("dev", "test")},
+        "comparisons": {
+            "dev": compare_scores([row for baseline in baselines for row in baseline.rows], dev),
+            "test": compare_scores(_baseline_on_test(model, test), test) if model else [],
+        },
+        "over_never_answering": over_silence(test),
         "promotion": record.promotion,
     }
 
 
-def _against_base(model: Run | None, split: str) -> list[dict[str, Any]]:
-    if not model:
-        return []
-    return compare_scores(kept_scores(model, f"base/{split}"), kept_scores(model, split))
+def _base_kept(model: Run | None, best: dict[str, Any]) -> list[str]:
+    """The domains that the model answers with the untrained base, or else such searches."""
+    if model and CANDIDATES in model.list_files():
+        rows = model.read_table(CANDIDATES)
+        return [row["domain"] for row in rows if row["chosen"] and not row["run_id"]]
+    return [name for name, winner in best.items() if winner["base_kept"]]
+
+
+def _baseline_on_test(model: Run, test: Rows) -> Rows:
+    """Scores with no named baseline are of a base that had to answer, which suits no abstainer."""
+    abstains = any(row.get("answer") == "" for row in test)
+    return [] if abstains and BASELINE not in model.tags else kept_scores(model, "base/test")
 
 
 def _outcome(trial: FrozenTrial) -> dict[str, Any]:

@@ -7,15 +7,21 @@ from contextlib import ExitStack, contextmanager
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from fsqa.data.examples import digest
 from fsqa.errors import InputError
+from fsqa.jobs.workbench import Workbench
 from fsqa.sweep.plan import Plan
 from fsqa.sweep.pruning import make_pruner
+from fsqa.sweep.record import FINGERPRINT, Record, store_baseline, stored_baseline
 from fsqa.sweep.storage import Storage
-from fsqa.sweep.target import Part
+from fsqa.sweep.target import REVISION, Part
+from fsqa.tracking.project import OWN
+from fsqa.tracking.results import DevBaseline
 
 log = logging.getLogger(__name__)
 
-_FINGERPRINT = "fsqa.fingerprint"
+# Optuna's limit on the name of a study.
+_LONGEST_NAME = 512
 
 
 class Search:
@@ -23,11 +29,13 @@ class Search:
         spec = plan.spec
         self.plan, self.part, self.storage = plan, part, storage
         self.name = f"{spec.name}/{part.name}" if spec.for_each else spec.name
+        if len(self.name) > _LONGEST_NAME:
+            self.name = f"{spec.name}/{digest(part.name)}"
         self.study = optuna.create_study(
             study_name=self.name,
             storage=storage.optuna,
             direction=spec.objective.direction,
-            pruner=make_pruner(spec.pruner, plan.target.epochs),
+            pruner=make_pruner(spec.pruner, fine_tuning=spec.project == OWN),
             load_if_exists=True,
         )
 
@@ -56,16 +64,36 @@ class Search:
     def require_unchanged(self) -> None:
         """Refuses to add trials that could not be compared with those already there."""
         now = self.plan.fingerprint(self.part)
-        then = self.study.user_attrs.get(_FINGERPRINT)
-        if then is None:
-            self.study.set_user_attr(_FINGERPRINT, now)
+        if (stored := self.study.user_attrs.get(FINGERPRINT)) is None:
+            self.study.set_user_attr(FINGERPRINT, now)
             return
+        # A model may join or leave the listed configurations, but may not change.
+        revisions = {k: v for k, v in (now | stored).items() if k.startswith(REVISION)}
+        then = self.plan.implied_settings(now) | stored | revisions
+        now = revisions | now
         if changed := [k for k in then | now if then.get(k) != now.get(k)]:
             lines = "".join(f"\n  {k}: was {then.get(k)}, is now {now.get(k)}" for k in changed)
             raise InputError(
                 f"the study {self.name!r} was started with other settings:{lines}\n"
                 "Restore them to continue it, or start a new study with --set name=NEW_NAME"
             )
+        if revisions.keys() - stored.keys():
+            self.study.set_user_attr(FINGERPRINT, stored | revisions)
+
+    def baseline(self, record: Record, bench: Workbench) -> DevBaseline | None:
+        """The search's one baseline, which is scored once, with its first configuration."""
+
+        def find() -> DevBaseline | None:
+            with self.storage.lock(f"{self.name} baseline"):
+                if found := stored_baseline(record, self.part.name):
+                    return found
+                if found := self.plan.target.baseline(
+                    self.part.name, self.plan.space.first(), bench
+                ):
+                    store_baseline(record, self.part.name, found)
+                return found
+
+        return bench.once(("baseline", record.run_id, self.name), find)
 
     @contextmanager
     def claim(self, *, may_add: bool = True) -> Iterator[optuna.Trial | None]:

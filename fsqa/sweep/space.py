@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice, product
 from typing import Any
 
 import numpy as np
@@ -69,20 +69,37 @@ class Space:
     listed: list[Config]
     # The values of the parameters that are not searched.
     fixed: Config
+    # Whether values go together. Those that do not are never proposed.
+    allows: Callable[[Config], bool]
+
+    def first(self) -> Config:
+        """The first listed configuration, else the first choice or lowest value of each."""
+        return self.listed[0] if self.listed else self._completed({})
 
     def edges(self) -> list[Config]:
-        """The listed configurations, and each choice and bound on its own."""
+        """The listed configurations, and for each choice and bound a configuration that has it."""
         alone = ({name: value} for name, axis in self.axes.items() for value in axis.extremes())
-        return [*self.listed, *alone]
+        return [*self.listed, *map(self._completed, alone)]
 
-    def size(self) -> float:
-        """How many distinct configurations there are, or inf."""
+    def _completed(self, config: Config) -> Config:
+        """With values of the other parameters that go with it, if there are any."""
+        others = {name: axis.extremes() for name, axis in self.axes.items() if name not in config}
+        first = {name: values[0] for name, values in others.items()} | config
+        one_changed = (first | {name: value} for name in others for value in others[name])
+        every = (
+            dict(zip(others, values, strict=True)) | config for values in product(*others.values())
+        )
+        return next(filter(self.allows, chain([first], one_changed, islice(every, 1000))), first)
+
+    def size(self, limit: int | None = None) -> float:
+        """How many distinct configurations there are, or inf. It stops counting past `limit`."""
         if not self.axes:
             return max(len(self.listed), 1)
         counts = [axis.values() for axis in self.axes.values()]
         if math.prod(len(values) if values else math.inf for values in counts) > 100_000:
             return math.inf
-        return len(self.listed) + sum(config not in self.listed for config in self.grid())
+        new = (c for c in self.grid() if c not in self.listed and self.allows(c))
+        return len(self.listed) + sum(1 for _ in islice(new, limit))
 
     def grid(self, config: Config | None = None, depth: int = 0) -> Iterator[Config]:
         config = config or {}
@@ -106,7 +123,7 @@ class Space:
         if self.axes or not self.listed:
             candidates += [] if spec.sampler == "grid" else [self._draws(spec, history)]
             candidates += [self.grid()]
-        return next((config for config in chain(*candidates) if config not in tried), None)
+        return next((c for c in chain(*candidates) if c not in tried and self.allows(c)), None)
 
     def searched(self, config: Config) -> dict[str, BaseDistribution]:
         """The distributions of the values in `config` that lie in the space."""
@@ -164,7 +181,9 @@ def _holds(axis: Axis, value: Any) -> bool:
     return low <= value <= high
 
 
-def build_space(spec: Spec, coerce: Coerce, fixed: Mapping[str, Any]) -> Space:
+def build_space(
+    spec: Spec, coerce: Coerce, fixed: Mapping[str, Any], allows: Callable[[Config], bool]
+) -> Space:
     """A name under `params` is pinned: it leaves the search and the listed configurations."""
     pinned = {name for name, value in spec.params.items() if value is not None}
     waiting = {
@@ -188,7 +207,7 @@ def build_space(spec: Spec, coerce: Coerce, fixed: Mapping[str, Any]) -> Space:
         config = {k: coerce(k, v, f"configurations[{at}].{k}") for k, v in given.items()}
         if (config := {k: v for k, v in config.items() if k not in pinned}) not in listed:
             listed.append(config)
-    return Space(axes, listed, dict(fixed))
+    return Space(axes, listed, dict(fixed), allows)
 
 
 def _axis(name: str, dimension: Dimension, coerce: Coerce) -> Axis:

@@ -55,6 +55,7 @@ class Dimension(Strict):
 class Objective(Strict):
     metric: Text | None = None
     direction: Literal["maximize", "minimize"] = "maximize"
+    at: Literal["best", "last"] | None = None
 
 
 class Spec(Strict):

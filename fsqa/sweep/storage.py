@@ -14,7 +14,7 @@ from optuna.storages import RDBStorage
 from fsqa import folders
 from fsqa.data.examples import digest
 from fsqa.errors import InputError
-from fsqa.tracking.sqlite import create_database, sqlite_file, sqlite_url
+from fsqa.tracking.sqlite import open_database, sqlite_file, sqlite_url
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", "Argument ``group``", optuna.exceptions.ExperimentalWarning)
@@ -44,8 +44,8 @@ class Storage:
         self.url = storage_url(url)
         self._file = sqlite_file(self.url)
         if self._file:
-            create_database(self._file, _create_tables)
-            self.optuna = RDBStorage(self.url, {"connect_args": {"timeout": 60}})
+            file = open_database(self._file, _create_tables)
+            self.optuna = RDBStorage(sqlite_url(file), {"connect_args": {"timeout": 60}})
             return
         try:
             self._engine = sqlalchemy.create_engine(

@@ -12,7 +12,7 @@ from typing import Any
 import optuna
 
 from fsqa import folders
-from fsqa.errors import InputError
+from fsqa.errors import InputError, redact
 from fsqa.jobs.workbench import Workbench
 from fsqa.sweep.finish import finish, promote, summarise
 from fsqa.sweep.plan import Plan, plan_study
@@ -25,7 +25,7 @@ from fsqa.sweep.supervisor import supervise
 from fsqa.sweep.worker import work
 from fsqa.tracking import store
 from fsqa.tracking.provenance import code_tags
-from fsqa.tracking.runs import CAUSE, Run
+from fsqa.tracking.runs import CAUSE, PARENT, SNAPSHOT, STUDY, Run, find_runs
 from fsqa.tracking.shipping import send_inputs
 from fsqa.tracking.slots import ending
 from fsqa.tracking.sqlite import sqlite_file
@@ -55,7 +55,7 @@ def run_study(
     if scheduler:
         _require_shared_stores(url)
     bench = Workbench()
-    plan = plan_study(study, overrides, Path(data_dir) if data_dir else None, bench)
+    plan = plan_study(study, overrides, Path(data_dir) if data_dir else None, bench, url)
     gpus = visible_gpus() if plan.target.fixed.get("device", "auto") in ("auto", "cuda") else []
     count = workers or len(gpus) or 1
     for part in (part for part in plan.parts if 0 < len(part.dev) < _FEW_DEV):
@@ -65,6 +65,7 @@ def run_study(
     if dry_run:
         return plan.describe() | {"workers": scheduler or count}
 
+    store.require_writable()
     name, invocation = plan.spec.name, uuid.uuid4().hex
     deadline = started + (plan.spec.timeout or float("inf"))
     with ExitStack() as stack:
@@ -95,7 +96,7 @@ def _conclude(
     record = read_records(storage)[searches[0].plan.spec.name]
     if (model := finish(searches, record, bench)) != record.model:
         record.model, record.promotion = model, None
-        record.save(storage)
+    record.save(storage)
     if model and not record.promotion and searches[0].plan.spec.promote:
         record.promotion = promote(model, searches[0].plan)
         record.save(storage)
@@ -136,13 +137,13 @@ def _open(plan: Plan, storage: Storage) -> tuple[Record, list[Search], Run]:
     """Creates the study, or checks that this is the one that was started."""
     spec = plan.spec
     store.client(create=True)
+    record = read_records(storage).get(spec.name) or _new_record(plan)
     optuna.create_study(
         study_name=spec.name,
         storage=storage.optuna,
         direction=spec.objective.direction,
         load_if_exists=True,
     )
-    record = read_records(storage).get(spec.name) or Record(spec.name, uuid.uuid4().hex[:16])
     if record.searches and (spec.name in record.searches.values()) == bool(spec.for_each):
         raise InputError(f"for_each: the study {spec.name!r} had another setting; {_NEW_NAME}")
     searches = open_searches(plan, storage)
@@ -152,13 +153,19 @@ def _open(plan: Plan, storage: Storage) -> tuple[Record, list[Search], Run]:
     record.save(storage)
 
     place = record.place("study", spec.name, None, code_tags())
-    found = place.runs()
-    if record.run_id and not found:
+    if record.run_id and not store.client().get_experiment_by_name(spec.name):
         raise InputError(
-            f"the run of the study {spec.name!r} ({record.run_id}) is not in this MLflow store; "
-            + _NEW_NAME
+            f"the runs of the study {spec.name!r} are not in the MLflow store "
+            f"{redact(store.tracking_uri())}; use the store that has them, "
+            "or start a new study with --set name=NEW_NAME"
         )
-    parent = found[0] if found else place.open()
+    parent = next(iter(place.runs()), None) or place.open()
+    if record.run_id not in (None, parent.id):
+        log.warning("the study's own run was deleted, so its trials are now under a new one")
+        for run in find_runs(spec.name, {PARENT: str(record.run_id)}):
+            run.set_tags({PARENT: parent.id})
+    if copy := plan.target.freeze_code(record.key):
+        parent.set_tags({SNAPSHOT: copy})
     record.run_id = parent.id
     record.save(storage)
     parent.log_json("study.json", spec.model_dump(by_alias=True, mode="json", exclude_unset=True))
@@ -171,6 +178,18 @@ def _open(plan: Plan, storage: Storage) -> tuple[Record, list[Search], Run]:
         parent.set_status("RUNNING")
     log.info("study %s: %d of %d trials are done", spec.name, done, total)
     return record, searches, parent
+
+
+def _new_record(plan: Plan) -> Record:
+    name = plan.spec.name
+    if find_runs(name, {STUDY: name}):
+        raise InputError(
+            f"MLflow has runs of a study called {name!r}, but its trials are not in this storage. "
+            f"If {folders.STATE} was deleted or left behind, restore it; if the study used "
+            "--storage, give that again. Otherwise start a new study with --set name=NEW_NAME"
+        )
+    target = plan.target
+    return Record(name, uuid.uuid4().hex[:16], at=target.at, parameters=list(target.parameters))
 
 
 def _save_view(plan: Plan) -> None:

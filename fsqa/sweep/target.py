@@ -1,9 +1,10 @@
 """What a study sweeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from fsqa.errors import InputError
@@ -11,13 +12,17 @@ from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.sweep.space import Config
 from fsqa.sweep.spec import Spec
+from fsqa.tracking.results import DevBaseline
 from fsqa.tracking.runs import Run
 
 ALL = "all"
 
-# Takes a step, the objective there, the share of the run that is done, and the training loss if it
-# is known. It may raise.
-Watch = Callable[[int, float, float, float | None], None]
+# Starts the fingerprint's key for a model that only some trials use.
+REVISION = "the revision of "
+
+# Takes a step, the objective there, and if they are known the run's last step and its training
+# loss. It says whether to prune the run.
+Watch = Callable[[int, float, int | None, float | None], bool]
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,11 @@ class Target(ABC):
     metric: str
     # The value of every parameter that is not searched.
     fixed: Config
-    # The steps in a run, where that is known.
-    epochs: int | None = None
+    # Whether a trial's value is its "best" or its "last".
+    at: str
+    # The parameters that the entry point has, and values for those that the study predates.
+    parameters: Sequence[str] = ()
+    implied: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, spec: Spec, root: Path) -> None:
         self.spec, self.root = spec, root
@@ -70,6 +78,17 @@ class Target(ABC):
         self, part: str, config: Config, repeat: int, context: Context, watch: Watch
     ) -> Run: ...
 
+    def allows(self, config: Config) -> bool:
+        """Whether these values go together."""
+        return True
+
+    def baseline(self, part: str, config: Config, bench: Workbench) -> DevBaseline | None:
+        return None
+
+    def freeze_code(self, key: str) -> Path | None:
+        """Has every trial of the study `key` run the code as it is now. Gives the copy, if any."""
+        return None
+
     def data_settings(self) -> Config:
         """Where the data is now, which may not be where an earlier trial found it."""
         return {}
@@ -84,15 +103,3 @@ class Target(ABC):
     def project_entry(self) -> dict[str, Any] | None:
         """The catalog's entry, for a worker that has no catalog."""
         return None
-
-
-def files_under(path: Path) -> list[Path]:
-    """Leaves out hidden files, and any store that a project's folder holds."""
-    if path.is_file():
-        return [path]
-    inside = (child for child in sorted(path.iterdir()) if not child.name.startswith("."))
-    stores = ("mlruns", "mlartifacts", "mlflow.db", "__pycache__")
-    wanted = (
-        c for c in inside if not c.name.startswith(stores) and not (c / "pyvenv.cfg").exists()
-    )
-    return [file for child in wanted if child.exists() for file in files_under(child)]

@@ -11,25 +11,28 @@ from fsqa.data.splits import labelled
 from fsqa.data.texts import read_tasks
 from fsqa.engine.loop import TRAIN_METRICS
 from fsqa.engine.task import EpochReport
-from fsqa.errors import InputError, located, require_known
+from fsqa.errors import InputError, Stopped, located, require_known
 from fsqa.jobs.compose_moe import require_routable
 from fsqa.jobs.context import Context
 from fsqa.jobs.train_expert import expert_splits
 from fsqa.jobs.trainers import TRAINERS
 from fsqa.jobs.workbench import Workbench
-from fsqa.params import ExpertParams, Hardware, QaData, Windowing
+from fsqa.params import ExpertParams, Hardware, QaData, Windowing, implied_values
 from fsqa.params.types import split_paths
+from fsqa.sweep.record import Record
 from fsqa.sweep.space import Config
 from fsqa.sweep.spec import Spec
-from fsqa.sweep.target import ALL, Part, Target, Watch, files_under
+from fsqa.sweep.target import ALL, REVISION, Part, Target, Watch
+from fsqa.tracking.results import DevBaseline
 from fsqa.tracking.runs import Run
+from fsqa.tracking.snapshot import files_under
 
 _DATA = {*QaData.model_fields, "tasks"}
 _MODELS = {"model", "augment_model"}
 
 
 class TrainerTarget(Target):
-    def __init__(self, spec: Spec, root: Path) -> None:
+    def __init__(self, spec: Spec, root: Path, began: Record | None) -> None:
         require_known("entry_point", spec.entry_point, TRAINERS)
         self.trainer = TRAINERS[spec.entry_point]
         super().__init__(spec, root)
@@ -38,15 +41,21 @@ class TrainerTarget(Target):
         self.fixed = {name: f.default for name, f in fields.items() if not f.is_required()}
         if self.metric.startswith("train/") and self.metric.endswith("loss"):
             self.require_direction()
-        if self.metric.startswith("dev/") and spec.objective.direction == "maximize":
+        self.parameters = began.parameters if began else list(fields)
+        self.implied = implied_values(spec.entry_point, self.parameters)
+        self.fixed |= self.implied
+        if selects := self.metric.startswith("dev/") and spec.objective.direction == "maximize":
             if given.get("select_by", self.metric) != self.metric:
                 raise InputError(
                     f"params.select_by: the kept weights must be those that scored the best "
                     f"{self.metric}, the objective; leave it out"
                 )
             self.fixed["select_by"] = self.metric
-        self.fixed |= {"seed": spec.seed} | given
-        self.epochs = self.fixed["epochs"]
+        usual = began.at if began else "best" if selects else "last"
+        self.at = spec.objective.at or given.get("keep_epoch") or usual
+        if given.get("keep_epoch", self.at) != self.at:
+            raise InputError("params.keep_epoch: it must agree with objective.at; leave it out")
+        self.fixed |= {"seed": spec.seed, "keep_epoch": self.at} | given
 
     def coerce(self, name: str, value: Any, place: str) -> Any:
         fields = self.trainer.params.model_fields
@@ -65,8 +74,20 @@ class TrainerTarget(Target):
             reading = bench.read(params.train, params.file_options())
             names = labelled(params.train, reading, params.domain).domains
         for probe in probes:
-            self.trainer.survey(self._params(names[0], first | probe), bench)
-        return [self._part(name, self._params(name, first), varied, bench) for name in names]
+            self.trainer.survey(self._params(names[0], probe), bench)
+        models = {probe[name] for probe in probes for name in _MODELS & probe.keys()}
+        revisions = {REVISION + name: bench.checkpoint(name).revision for name in sorted(models)}
+        parts = (self._part(name, self._params(name, first), varied, bench) for name in names)
+        return [replace(part, identity=part.identity | revisions) for part in parts]
+
+    def allows(self, config: Config) -> bool:
+        try:
+            return bool(self._params(None, config))
+        except InputError:
+            return False
+
+    def baseline(self, part: str, config: Config, bench: Workbench) -> DevBaseline:
+        return self.trainer.baseline(self._params(part, config), bench)
 
     def inputs(self, probes: list[Config], bench: Workbench) -> dict[Path, list[Path]]:
         configs = [self.fixed, *probes]
@@ -87,7 +108,8 @@ class TrainerTarget(Target):
         def listen(report: EpochReport) -> None:
             if report.epoch:  # Epoch 0 says nothing about a configuration.
                 value, loss = report.metrics[self.metric], report.metrics["train/task_loss"]
-                watch(report.epoch, value, report.epoch / params.epochs, loss)
+                if watch(report.epoch, value, params.epochs, loss):
+                    raise Stopped(f"pruned after epoch {report.epoch}")
 
         seeded = params.model_copy(update={"seed": params.seed + repeat})
         return self.trainer.train(seeded, replace(context, listeners=[listen]))
@@ -126,6 +148,8 @@ class TrainerTarget(Target):
         for name in ("for_each", "compose") if self.trainer.params is not ExpertParams else ():
             if getattr(spec, name):
                 raise InputError(f"{name}: only train-expert has domains")
+        if "keep_epoch" in varied:
+            raise InputError("search.keep_epoch: objective.at sets it for every trial")
         for name in varied & _DATA:
             raise InputError(f"search.{name}: trials on different data cannot be compared")
         for name in varied & {"model", *Windowing.model_fields} if spec.compose else ():

@@ -12,7 +12,8 @@ from fsqa.errors import FsqaError, Stopped, describe, is_outage
 from fsqa.jobs.context import Context
 from fsqa.jobs.workbench import Workbench
 from fsqa.progress import Advance
-from fsqa.sweep.pruning import FIRST_LOSS
+from fsqa.sweep.pruning import EPOCHS, FIRST_LOSS
+from fsqa.sweep.ranking import by_value
 from fsqa.sweep.record import Record
 from fsqa.sweep.search import Search
 from fsqa.tracking.models import discard_weights
@@ -81,7 +82,7 @@ class TrialRunner:
         return self.record.place([self.search.name, self.trial.number, repeat], name, parent, tags)
 
     def _repeat(self, repeat: int) -> float:
-        """The objective at its best epoch. A run that had already finished is not run again."""
+        """The objective at its best or last step. A finished run is not run again."""
 
         def started(run: Run) -> None:
             earlier = self.trial.user_attrs.get("runs", [])
@@ -89,27 +90,34 @@ class TrialRunner:
             if not repeat:
                 self.trial.set_user_attr("run_id", run.id)
 
-        def watch(step: int, value: float, share: float, loss: float | None) -> None:
-            self._reach((repeat + share) / self.spec.repeats)
+        def watch(step: int, value: float, steps: int | None, loss: float | None) -> bool:
+            self._reach((repeat + (step / steps if steps else 0)) / self.spec.repeats)
             if repeat:
-                return
+                return False
             if loss is not None and step == 1:
                 self.trial.set_user_attr(FIRST_LOSS, loss)
-            if step not in self.search.trials[self.trial.number].intermediate_values:
+            if steps and EPOCHS not in self.trial.user_attrs:
+                self.trial.set_user_attr(EPOCHS, steps)
+            trials = self.search.trials
+            if step not in trials[self.trial.number].intermediate_values:
                 self.trial.report(value, step)
-            # At the end there is nothing left to save.
-            if share < 1 and self.trial.should_prune():
-                raise Stopped(f"pruned after epoch {step}")
+            # At its end there is nothing left to save. Where that is unknown, others' ends tell.
+            ends = {steps} if steps else {t.last_step for t in by_value(self.search.study)}
+            has_more = step not in ends and any(step < end for end in ends if end)
+            return has_more and self.trial.should_prune()
 
         place = self._place(repeat)
         if not (run := place.finished()):
-            context = Context(self.bench, place, is_trial=True, on_start=started)
+            baseline = self.search.baseline(self.record, self.bench)
+            context = Context(self.bench, place, is_trial=True, on_start=started, baseline=baseline)
             run = self.target.run(self.search.part.name, self.config, repeat, context, watch)
         if repeat:
             discard_weights(run)
-        values = run.history(self.target.metric).values()
+        values = list(run.history(self.target.metric).values())
         if not values or not all(map(math.isfinite, values)):
             raise FsqaError(f"the run logged no finite {self.target.metric}")
+        if self.target.at == "last":
+            return values[-1]
         return max(values) if self.spec.objective.direction == "maximize" else min(values)
 
     def _reach(self, share: float) -> None:

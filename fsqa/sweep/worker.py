@@ -1,12 +1,13 @@
 """The worker: it takes trials until every search has its budget."""
 
 import time
+from itertools import islice
 
 from fsqa import progress
 from fsqa.errors import FsqaError
 from fsqa.jobs.workbench import Workbench
+from fsqa.sweep.ranking import by_value, ranked
 from fsqa.sweep.record import Record
-from fsqa.sweep.results import ranked
 from fsqa.sweep.search import Search
 from fsqa.sweep.trial import TrialRunner
 from fsqa.tracking.models import discard_weights
@@ -24,7 +25,7 @@ def work(
     def drain(search: Search, until: float, advance: progress.Advance) -> None:
         nonlocal failures
         while True:
-            may_add = time.time() < until or not (search.busy() or ranked(search.study))
+            may_add = time.time() < until or not (search.busy() or by_value(search.study))
             with search.claim(may_add=may_add) as trial:
                 if trial is None:
                     return
@@ -49,15 +50,18 @@ def work(
 def keep_best(search: Search) -> None:
     """Marks the winner, and deletes the weights of the trials outside the best `keep`."""
     with search.storage.lock(search.name):
-        runs = [trial.user_attrs["run_id"] for trial in ranked(search.study)]
+        best = islice(ranked(search.study), search.plan.spec.keep)
+        if not (kept := [trial.user_attrs["run_id"] for trial in best]):
+            return
+        runs = [trial.user_attrs["run_id"] for trial in by_value(search.study)]
         state = search.study.user_attrs.get("fsqa.kept", {"winner": None, "dropped": []})
-        dropped = runs[search.plan.spec.keep :]
-        if runs and runs[0] != state["winner"]:
-            Run(runs[0]).set_tags({WINNER: "true"})
-            for run_id in set(runs[1:]) - set(state["dropped"]):
-                Run(run_id).delete_tag(WINNER)
-        for run_id in set(dropped) - set(state["dropped"]):
-            discard_weights(Run(run_id))
-        search.study.set_user_attr(
-            "fsqa.kept", {"winner": next(iter(runs), None), "dropped": dropped}
-        )
+        dropped = runs[runs.index(kept[-1]) + 1 :]
+        if kept[0] != state["winner"]:
+            Run(kept[0]).set_tags({WINNER: "true"})
+            for run in map(Run, {*kept[1:], *dropped} - set(state["dropped"])):
+                if run.exists:
+                    run.delete_tag(WINNER)
+        for run in map(Run, set(dropped) - set(state["dropped"])):
+            if run.exists:
+                discard_weights(run)
+        search.study.set_user_attr("fsqa.kept", {"winner": kept[0], "dropped": dropped})

@@ -33,8 +33,9 @@ def serve(job: dict[str, Any]) -> None:
     ).start()
     folders.COPIES.update(fetch_inputs(job["inputs"]))
     bench = Workbench(CACHE_SHARE / int(os.environ.get("FSQA_WORKERS_PER_DEVICE", "1")))
-    plan = make_plan(Spec.parse(job["spec"]), Path(job["root"]), bench, job["project"])
-    record = read_records(storage)[plan.spec.name]
+    spec = Spec.parse(job["spec"])
+    record = read_records(storage)[spec.name]
+    plan = make_plan(spec, Path(job["root"]), bench, record, job["project"])
     work(open_searches(plan, storage), record, bench, job["invocation"], job["deadline"])
 
 

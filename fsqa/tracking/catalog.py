@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shutil
+import sqlite3
 import subprocess
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -17,7 +18,7 @@ from sqlite_utils import Database
 
 from fsqa import folders
 from fsqa.data.examples import digest
-from fsqa.errors import InputError, redact, require_known
+from fsqa.errors import DamagedFile, InputError, redact, require_known
 from fsqa.params.types import plain_name
 from fsqa.tracking.project import OWN, Project, own_project, project_file, read_project
 
@@ -117,16 +118,25 @@ def _add(project: Project, name: str | None) -> dict[str, Any]:
 def _catalog() -> Iterator[Database]:
     path = folders.state() / "catalog.db"
     with FileLock(f"{path}.lock"), closing(Database(path)) as db:
-        if db.execute("pragma user_version").fetchone()[0] > FORMAT:
-            raise InputError(f"{path}: was written by a newer fsqa; upgrade")
+        _require_readable(db, path)
         db.execute(f"pragma user_version = {FORMAT}")
         yield db
 
 
+def _require_readable(db: Database, path: Path) -> None:
+    try:
+        version = db.execute("pragma user_version").fetchone()[0]
+    except sqlite3.DatabaseError as error:
+        raise DamagedFile(path, error, "delete it, and register the projects again") from None
+    if version > FORMAT:
+        raise InputError(f"{path}: was written by a newer fsqa; upgrade")
+
+
 def _projects() -> dict[str, Project]:
     projects = {OWN: own_project()}
-    if (folders.home() / folders.STATE / "catalog.db").exists():
-        with _catalog() as db:
+    if (path := folders.home() / folders.STATE / "catalog.db").exists():
+        with closing(Database(path)) as db:
+            _require_readable(db, path)
             for row in db.table("projects").rows:
                 projects[row["name"]] = Project(
                     **row | {"entry_points": json.loads(row["entry_points"])}

@@ -1,6 +1,7 @@
 """What takes up disk and is needed by nothing."""
 
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,8 +12,9 @@ from mlflow import entities
 from fsqa import folders
 from fsqa.tracking import models, store
 from fsqa.tracking.catalog import list_projects
+from fsqa.tracking.provenance import PROCESS, is_alive
 from fsqa.tracking.registry import run_of, versions_of
-from fsqa.tracking.runs import CONFIG, Run, all_runs
+from fsqa.tracking.runs import CONFIG, SNAPSHOT, Run, all_runs
 from fsqa.tracking.slots import CHECKPOINTS, drop_checkpoint
 
 
@@ -31,31 +33,49 @@ def find_garbage() -> list[Garbage]:
 
 
 def _weights(runs: list[entities.Run]) -> Iterator[Garbage]:
+    ours = {run.info.run_id: run for run in runs if "fsqa.version" in run.data.tags}
     reasons = {run.info.run_id: _why_unwanted(run) for run in runs}
     bases = {run.info.run_id: run.data.tags.get("fsqa.base.source") for run in runs}
+    versions = versions_of() if runs else []
     needed = {run_id for run_id, why in reasons.items() if not why}
-    needed |= {str(run_of(version)) for version in versions_of()} if runs else set()
+    needed |= {str(run_of(version)) for version in versions}
     # An expert is only its trained tensors, so it needs the run that it started from, and so on.
     while more := {base for run_id in needed if (base := bases.get(run_id))} - needed:
         needed |= more
-    for stored in runs:
-        run, why = Run(stored.info.run_id), reasons[stored.info.run_id]
-        if "fsqa.version" not in stored.data.tags or not why:
+    for run in map(Run, ours):
+        if not (why := reasons[run.id]):
             continue
         if size := run.size(CHECKPOINTS):
             yield Garbage(f"checkpoint of run {run.id}", why, size, partial(drop_checkpoint, run))
-        if run.id in needed:
-            continue
-        if size := run.size(models.WEIGHTS):
+        if run.id not in needed and (size := run.size(models.WEIGHTS)):
             delete = partial(run.delete_files, models.WEIGHTS)
             yield Garbage(f"weights of run {run.id}", why, size, delete)
-        if size := models.model_size(run):
-            yield Garbage(f"model of run {run.id}", why, size, partial(models.delete_model, run))
+    registered = {str(version.source).removeprefix("models:/") for version in versions}
+    for model in _logged_models({run.info.experiment_id for run in ours.values()}):
+        if not (source := ours.get(str(model.source_run_id))) or model.model_id in registered:
+            continue
+        run_id = source.info.run_id
+        if model.model_id == models.model_id_of(source):
+            why = None if run_id in needed else reasons[run_id]
+        else:
+            # A model that a user logged on one of fsqa's runs is whole, and has no such tag.
+            interrupted = PROCESS in model.tags or model.status == "PENDING"
+            abandoned = interrupted and _is_abandoned(model.tags, model.last_updated_timestamp)
+            why = "logging it was interrupted" if abandoned else None
+        if why and (size := models.model_size(model)):
+            yield Garbage(f"model of run {run_id}", why, size, partial(models.delete_model, model))
+
+
+def _logged_models(experiments: set[str]) -> Iterator[entities.LoggedModel]:
+    for experiment in sorted(experiments):
+        yield from store.every(partial(store.client().search_logged_models, [experiment]))
 
 
 def _why_unwanted(run: entities.Run) -> str | None:
     if run.info.status == "RUNNING":
-        return None
+        epochs = store.client().get_metric_history(run.info.run_id, "train/loss")
+        times = [run.info.start_time, *(epoch.timestamp for epoch in epochs)]
+        return "its process died" if _is_abandoned(run.data.tags, max(times)) else None
     if run.info.lifecycle_stage != "active":
         return "the run was deleted"
     if run.info.status != "FINISHED":
@@ -63,11 +83,19 @@ def _why_unwanted(run: entities.Run) -> str | None:
     return "not among its study's best" if models.DROPPED in run.data.tags else None
 
 
+def _is_abandoned(tags: dict[str, str], last_active_ms: int) -> bool:
+    """A process on another machine cannot be seen, so it is given a week."""
+    if (alive := is_alive(tags.get(PROCESS))) is not None:
+        return not alive
+    return time.time() - last_active_ms / 1000 > 7 * 86400
+
+
 def _checkouts(runs: list[entities.Run]) -> Iterator[Garbage]:
     paths = [project["path"] for project in list_projects()]
     for stored in runs:
         foreign = "fsqa.slot" in stored.data.tags and "fsqa.version" not in stored.data.tags
         run = Run(stored.info.run_id)
+        paths.append(stored.data.tags.get(SNAPSHOT, ""))
         if foreign and stored.info.lifecycle_stage == "active" and CONFIG in run.list_files():
             paths.append(run.read_json(CONFIG).get("project", {}).get("path", ""))
     used = {part for path in paths for part in Path(path).parts}

@@ -58,7 +58,7 @@ def pinned_model(tags: dict[str, str]) -> str | None:
 def _command(run: Run) -> str:
     """The `mlflow run` that repeats it. It has no `-v`, which would alter a local checkout."""
     config = run.read_json(CONFIG)
-    params, manager = config["params"], config.get("env_manager", "local")
+    params, manager = run.stored_params(), config.get("env_manager", "local")
     folder: Path = own_project().folder
     if "project" in config:
         folder = Project(**config["project"]).folder
@@ -75,7 +75,7 @@ def compare_runs(run_ids: Sequence[str]) -> dict[str, Any]:
     """The parameters that differ, and every metric, each as a list in the runs' order.
 
     `paired` sets each later run's kept weights against the first's, on the examples that both
-    were scored on.
+    were scored on. Dev examples chose those weights, so they give no verdict.
     """
     if len(run_ids) < 2:
         raise InputError("give at least two runs to compare")
@@ -92,9 +92,16 @@ def compare_runs(run_ids: Sequence[str]) -> dict[str, Any]:
         "params": params,
         "metrics": side_by_side("metrics"),
         "paired": [
-            {"run_id": other.id, "split": split, "table": table}
+            {"run_id": other.id, "split": split, "held_out": split == "test", "table": table}
             for other in others
-            for split in ("dev", "test")
-            if (table := compare_scores(kept_scores(first, split), kept_scores(other, split)))
+            for split in ("test", "dev")
+            if (table := _compare_on(split, first, other))
         ],
     }
+
+
+def _compare_on(split: str, first: Run, other: Run) -> list[dict[str, Any]]:
+    table = compare_scores(kept_scores(first, split), kept_scores(other, split))
+    if split == "test":
+        return table
+    return [row | {"gain": row["gain"] | {"verdict": "not held out"}} for row in table]

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlflow.pyfunc
+from mlflow import entities
 from mlflow.models import Model, ModelSignature
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
@@ -19,6 +19,7 @@ from fsqa.multitask.saved import save_multitask
 from fsqa.qa.mixture import Mixture
 from fsqa.qa.saved import save_mixture
 from fsqa.tracking import saved, store
+from fsqa.tracking.provenance import CODE_DIGEST, PROCESS, code_tags, source_digest, this_process
 from fsqa.tracking.registry import add_version, find_version
 from fsqa.tracking.runs import Run
 
@@ -67,7 +68,9 @@ def log_model(run: Run, model: saved.Model) -> None:
             save_mixture(model, folder, with_base=True)
         else:
             save_multitask(model, folder)
-        logged = store.client().create_logged_model(run.fetch().info.experiment_id, "model", run.id)
+        tags = {PROCESS: this_process(), CODE_DIGEST: code_tags()[CODE_DIGEST]}
+        experiment = run.fetch().info.experiment_id
+        logged = store.client(create=True).create_logged_model(experiment, "model", run.id, tags)
         Model.log(
             artifact_path=None,
             flavor=mlflow.pyfunc,
@@ -87,6 +90,10 @@ def log_model(run: Run, model: saved.Model) -> None:
 
 def has_model(run: Run) -> bool:
     return _MODEL in run.tags
+
+
+def has_weights(run: Run) -> bool:
+    return has_model(run) or WEIGHTS in run.list_files()
 
 
 def register(run: Run, name: str) -> int:
@@ -116,8 +123,18 @@ def _model_folder(model_id: str) -> Path:
     return store.local_folder(f"{location}/{SAVED_INSIDE}")
 
 
+def has_altered_code(uri: str) -> bool:
+    """Whether a version's copy of fsqa differs from the one that was logged with it."""
+    model = store.client().get_logged_model(str(find_version(uri).source).removeprefix("models:/"))
+    if CODE_DIGEST not in model.tags:
+        return False
+    code = store.local_folder(f"{model.artifact_location}/code")
+    return source_digest(code) != model.tags[CODE_DIGEST]
+
+
 def protect_weights(run: Run) -> None:
-    run.set_tags({_IN_USE: "true"})
+    if run.exists:
+        run.set_tags({_IN_USE: "true"})
 
 
 def discard_weights(run: Run) -> None:
@@ -127,14 +144,15 @@ def discard_weights(run: Run) -> None:
         run.delete_files(WEIGHTS)
 
 
-def model_size(run: Run) -> int:
-    return store.artifact_bytes(_model_files(run)) if has_model(run) else 0
+def model_id_of(run: entities.Run) -> str | None:
+    return run.data.tags.get(_MODEL)
 
 
-def delete_model(run: Run) -> None:
-    _model_files(run).delete_artifacts()
-    run.delete_tag(_MODEL)
+def model_size(model: entities.LoggedModel) -> int:
+    return store.artifact_bytes(store.artifacts(model.artifact_location))
 
 
-def _model_files(run: Run) -> ArtifactRepository:
-    return store.artifacts(store.client().get_logged_model(run.tags[_MODEL]).artifact_location)
+def delete_model(model: entities.LoggedModel) -> None:
+    store.artifacts(model.artifact_location).delete_artifacts()
+    if (run := Run(str(model.source_run_id))).tags.get(_MODEL) == model.model_id:
+        run.delete_tag(_MODEL)

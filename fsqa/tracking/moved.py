@@ -27,9 +27,8 @@ _LOCATIONS = [
 ]
 
 
-def follow_move(database: Path) -> list[Path]:
-    """Points the store at the artifacts beside it. Gives the folders that it was in before."""
-    here = database.parent
+def follow_move(database: Path, here: Path) -> list[Path]:
+    """Points the store at the artifacts in `here`. Gives the folders that it was in before."""
     with closing(sqlite3.connect(database, timeout=60)) as db, db:
         stored = db.execute("select value from experiment_tags where key = ?", [_FOLDERS])
         folders = [Path(name) for (text,) in stored for name in json.loads(text)]

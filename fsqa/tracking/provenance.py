@@ -1,22 +1,51 @@
 """The code and libraries that a run was made with."""
 
+import json
+import os
+import socket
 import subprocess
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
+
+import psutil
 
 import fsqa
 from fsqa.data.examples import digest
 from fsqa.folders import PACKAGE
 
 _LIBRARIES = ("mlflow", "optuna", "tokenizers", "torch", "transformers")
+# On a run or a logged model: the process that is writing it.
+PROCESS = "fsqa.process"
+CODE_DIGEST = "fsqa.code_digest"
+
+
+def this_process() -> str:
+    return json.dumps([socket.gethostname(), os.getpid(), psutil.Process().create_time()])
+
+
+def is_alive(process: str | None) -> bool | None:
+    """Of a value from `this_process`. None if that cannot be known on this machine."""
+    host, pid, started = json.loads(process) if process else (None, 0, 0)
+    if host != socket.gethostname():
+        return None
+    try:
+        # The id may have been used again since, and the clock may have been adjusted.
+        return abs(psutil.Process(pid).create_time() - started) < 60
+    except psutil.NoSuchProcess:
+        return False
+
+
+def source_digest(folder: Path) -> str:
+    paths = sorted(folder.rglob("*.py"))
+    return digest([path.read_text(encoding="utf-8", errors="replace") for path in paths])
 
 
 @cache
 def code_tags() -> dict[str, str]:
     """The digest covers the source itself, so it also tells uncommitted changes apart."""
-    source = [path.read_text(encoding="utf-8") for path in sorted(PACKAGE.rglob("*.py"))]
-    tags = {"fsqa.version": fsqa.__version__, "fsqa.code_digest": digest(source)}
+    tags = {"fsqa.version": fsqa.__version__, CODE_DIGEST: source_digest(PACKAGE)}
     tags |= {f"fsqa.library.{name}": version(name) for name in _LIBRARIES}
     # An installed copy may lie inside some other project's checkout, whose commit says nothing.
     if (PACKAGE.parent / ".git").exists():

@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable
+from difflib import SequenceMatcher
 from typing import Any
 
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.utils import get_results_from_paginated_fn
 
 from fsqa.errors import InputError, require_known
 from fsqa.tracking import store
@@ -22,22 +21,20 @@ _OUTCOME = "fsqa.gate"
 _DECISION = "fsqa.decision."
 # On a registered model: its former champions, the latest last.
 _FORMER = "fsqa.former_champions"
+# On a registered model: the move of its champion that was last begun.
+_MOVE = "fsqa.move"
 _DESCRIPTION_CHARACTERS = 5000
-
-
-def _every(search: Callable[..., Any]) -> list[Any]:
-    return get_results_from_paginated_fn(lambda n, token: search(None, n, page_token=token), 1000)
 
 
 def versions_of(name: str | None = None) -> list[ModelVersion]:
     """Oldest first. The name is matched here, so that it never enters a query."""
-    versions = _every(store.client().search_model_versions)
+    versions = store.every(store.client().search_model_versions)
     found = (version for version in versions if name in (None, version.name))
     return sorted(found, key=lambda version: (version.name, int(version.version)))
 
 
 def aliases_of(name: str) -> dict[str, int]:
-    models = _every(store.client().search_registered_models)
+    models = store.every(store.client().search_registered_models)
     require_known("model", name, known := {model.name: model for model in models})
     return {alias: int(number) for alias, number in known[name].aliases.items()}
 
@@ -45,7 +42,7 @@ def aliases_of(name: str) -> dict[str, int]:
 @store.as_default()
 def add_version(run: Run, model_id: str, name: str) -> int:
     """Makes a logged model a version of `name`, once, and calls it the challenger."""
-    client = store.client()
+    client = store.client(create=True)
     if not re.fullmatch(r"[^/@:]+", name):
         raise InputError(f"name: a model's name has no '/', '@' or ':', unlike {name!r}")
     try:
@@ -91,6 +88,8 @@ def list_models() -> list[dict[str, Any]]:
     """Every version of every registered model."""
     versions = versions_of() if store.exists() else []
     aliases = {name: aliases_of(name) for name in {version.name for version in versions}}
+    if [name for name in aliases if finish_move(name)]:
+        versions = versions_of()
     return [
         {
             "name": v.name,
@@ -113,17 +112,45 @@ def decisions_on(version: ModelVersion) -> list[dict[str, Any]]:
 
 
 def record_decision(version: ModelVersion, decision: dict[str, Any]) -> None:
-    key = f"{_DECISION}{len(decisions_on(version)) + 1:04}"
-    for tag in ((key, json.dumps(decision)), (_OUTCOME, decision["outcome"])):
-        store.client().set_model_version_tag(version.name, version.version, *tag)
+    _write_decision(version.name, version.version, _next_key(version), decision)
+
+
+def _next_key(version: ModelVersion) -> str:
+    return f"{_DECISION}{len(decisions_on(version)) + 1:04}"
+
+
+def _write_decision(name: str, number: int | str, key: str, decision: dict[str, Any]) -> None:
+    for tag in ((_OUTCOME, decision["outcome"]), (key, json.dumps(decision))):
+        store.client().set_model_version_tag(name, str(number), *tag)
 
 
 def describe_version(version: ModelVersion, card: str) -> None:
-    """The UI shows the description, which is short. The whole card is on the run."""
-    short = card[:_DESCRIPTION_CHARACTERS]
-    store.client().update_model_version(version.name, version.version, short)
-    if run_id := run_of(version):
-        Run(run_id).log_text(f"model-card-v{version.version}.md", card)
+    """Puts the card in the description, under whatever a user has typed there.
+
+    A description is short, so the whole card is on the run. That copy tells the next call which
+    lines are not the user's.
+    """
+    run = Run(run_id) if (run_id := run_of(version)) else None
+    file, earlier = f"model-card-v{version.version}.md", card
+    if run and run.is_stored and file in run.list_files():
+        with run.fetching(file) as path:
+            earlier = path.read_text(encoding="utf-8")
+    typed = _added_lines(earlier, str(version.description or ""))
+    text = f"{typed}\n\n{card}" if typed else card
+    if len(text) > _DESCRIPTION_CHARACTERS:
+        text = max(typed, text[:_DESCRIPTION_CHARACTERS].rpartition("\n")[0], key=len)
+    store.client().update_model_version(version.name, version.version, text)
+    if run and run.is_stored:
+        run.log_text(file, card)
+
+
+def _added_lines(card: str, description: str) -> str:
+    if card.startswith(description):
+        return ""
+    lines = description.splitlines()
+    changes = SequenceMatcher(None, card.splitlines(), lines, autojunk=False).get_opcodes()
+    added = ("\n".join(lines[start:end]) for kind, _, _, start, end in changes if kind != "equal")
+    return "\n\n".join(filter(None, (text.strip("\n") for text in added)))
 
 
 def former_champions(name: str) -> list[int]:
@@ -131,15 +158,41 @@ def former_champions(name: str) -> list[int]:
     former = json.loads(store.client().get_registered_model(name).tags.get(_FORMER, "[]"))
     existing = {int(version.version) for version in versions_of(name)}
     former = [number for number in former if number in existing]
-    # A kill between the two writes of `crown` leaves the champion here too.
+    # The alias may have been moved back in MLflow's UI.
     while former and former[-1] == aliases_of(name).get(CHAMPION):
         former.pop()
     return former
 
 
-def crown(name: str, number: int, former: list[int]) -> None:
-    """Moves the alias. Whenever this is killed, no former champion is forgotten."""
+def move_champion(
+    name: str, number: int, former: list[int], decisions: dict[int, dict[str, Any]]
+) -> None:
+    """Moves the alias, and records `decisions` on their versions.
+
+    The move is written down first, and takes effect with the alias. After a kill it has therefore
+    not happened at all, or `finish_move` completes it.
+    """
+    records = [
+        (version, _next_key(find_version(f"models:/{name}/{version}")), decision)
+        for version, decision in decisions.items()
+    ]
+    move = {"champion": number, "former": former, "records": records}
+    store.client().set_registered_model_tag(name, _MOVE, json.dumps(move))
+    store.client().set_registered_model_alias(name, CHAMPION, str(number))
+    finish_move(name)
+
+
+def finish_move(name: str) -> bool:
+    """Says whether there was a move to complete."""
     client = store.client()
-    client.set_registered_model_tag(name, _FORMER, json.dumps([*former, number]))
-    client.set_registered_model_alias(name, CHAMPION, str(number))
-    client.set_registered_model_tag(name, _FORMER, json.dumps(former))
+    model = client.get_registered_model(name)
+    move = json.loads(model.tags.get(_MOVE, "null"))
+    if not move or str(move["champion"]) != str(model.aliases.get(CHAMPION)):
+        return False
+    client.set_registered_model_tag(name, _FORMER, json.dumps(move["former"]))
+    existing = {int(version.version) for version in versions_of(name)}
+    for number, key, decision in move["records"]:
+        if number in existing:
+            _write_decision(name, number, key, decision)
+    client.delete_registered_model_tag(name, _MOVE)
+    return True

@@ -1,7 +1,7 @@
 """The examples and the per-example scores that a run keeps among its artifacts."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from fsqa.data.examples import Example
@@ -11,6 +11,19 @@ from fsqa.tracking.runs import Run
 
 STUDY_RESULTS = "results.json"
 REPLACEMENTS = "replacements.json"
+CANDIDATES = "candidates.json"
+# A tag: what the run's `base/test` scores are of.
+BASELINE = "fsqa.baseline"
+
+
+@dataclass(frozen=True)
+class DevBaseline:
+    """What a search's trials have to beat, scored on its dev examples."""
+
+    name: str
+    rows: Rows
+    # For a reader, the settings with which its models find this baseline again.
+    reader: dict[str, Any] | None = None
 
 
 def scores_file(prefix: str) -> str:
@@ -27,10 +40,10 @@ def scored_epochs(run: Run) -> list[int]:
 
 
 def kept_scores(run: Run, prefix: str) -> Rows:
-    """The rows of "dev" or "test", or with "base/" its base's. Empty if it has none."""
+    """The rows of "dev", "test" or "base/test". Empty if it has none."""
     path, epoch = scores_file(prefix), run.fetch().data.metrics.get("best/epoch")
-    if prefix.endswith("dev") and epoch is not None:
-        path = epoch_scores(int(epoch) if prefix == "dev" else 0)
+    if prefix == "dev" and epoch is not None:
+        path = epoch_scores(int(epoch))
     return run.read_table(path) if path in run.list_files("scores") else []
 
 

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,10 +13,10 @@ from typing import Any
 from mlflow import entities
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.utils import get_results_from_paginated_fn
 
 from fsqa.data.examples import digest
-from fsqa.errors import InputError, redact, require_known
+from fsqa.errors import DamagedFile, InputError, redact, require_known
+from fsqa.params import implied_values
 from fsqa.tracking import store
 
 ENTRY_POINT = "mlflow.project.entryPoint"
@@ -26,8 +26,16 @@ CAUSE = "fsqa.cause"
 STUDY = "fsqa.study"
 # On the best trial of each of a study's searches.
 WINNER = "fsqa.winner"
+# On a winner: the run whose weights the study uses for it, such as that of the untrained base.
+STAND_IN = "fsqa.stand_in"
+# On a study's run: the folder of its copy of a project's code.
+SNAPSHOT = "fsqa.snapshot"
 
 CONFIG = "config.json"
+
+# MLflow's limit on a key, and on the name of a run or a dataset.
+_LONGEST_NAME = 250
+_EXPERIMENTS_PER_SEARCH = 500
 
 
 class Run:
@@ -37,7 +45,7 @@ class Run:
 
     @classmethod
     def start(cls, experiment: str, name: str, tags: Mapping[str, str]) -> "Run":
-        number = store.experiment_id(experiment)
+        number, name = store.experiment_id(experiment), name[-_LONGEST_NAME:]
         return cls(store.client().create_run(number, tags=dict(tags), run_name=name).info.run_id)
 
     def fetch(self) -> entities.Run:
@@ -47,6 +55,19 @@ class Run:
             if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
                 raise InputError(f"there is no run {self.id!r} in this store") from None
             raise
+
+    @property
+    def exists(self) -> bool:
+        """False once it is deleted, even if it could still be restored."""
+        return self.is_stored and self.fetch().info.lifecycle_stage == "active"
+
+    @property
+    def is_stored(self) -> bool:
+        """True of a deleted run too, until `mlflow gc` removes it."""
+        try:
+            return bool(self.fetch())
+        except InputError:
+            return False
 
     @property
     def tags(self) -> dict[str, str]:
@@ -61,6 +82,13 @@ class Run:
         data = self.fetch().data
         params = self.read_json(CONFIG)["params"] if CONFIG in self.list_files() else data.params
         return {"run_id": self.id, "params": params, "metrics": data.metrics}
+
+    def stored_params(self) -> dict[str, Any]:
+        """The parameters that repeat it, those that fsqa has gained since included."""
+        config = self.read_json(CONFIG)
+        if "project" in config:
+            return config["params"]
+        return config["params"] | implied_values(config["entry_point"], config["params"])
 
     def set_status(self, status: str) -> None:
         if status == "RUNNING":
@@ -95,8 +123,10 @@ class Run:
 
     def log_dataset(self, use: str, source: str, fingerprint: str, counts: dict[str, int]) -> None:
         profile, place = json.dumps(counts), json.dumps({"uri": source})
-        dataset = entities.Dataset(use, fingerprint, "local", place, profile=profile)
-        context = entities.InputTag("mlflow.data.context", use)
+        dataset = entities.Dataset(
+            use[:_LONGEST_NAME], fingerprint, "local", place, profile=profile
+        )
+        context = entities.InputTag("mlflow.data.context", use[:_LONGEST_NAME])
         inputs = [entities.DatasetInput(dataset, [context])]
         store.write_shared(lambda: self._client.log_inputs(self.id, inputs))
         self.set_tags({safe_key(f"fsqa.data.{use}"): json.dumps({"digest": fingerprint} | counts)})
@@ -111,8 +141,17 @@ class Run:
             (folder / name).write_text(text, encoding="utf-8")
 
     def read_json(self, path: str) -> Any:
-        with self.fetching(path) as file:
-            return json.loads(file.read_bytes())
+        try:
+            with self.fetching(path) as file:
+                return json.loads(file.read_bytes())
+        except ValueError as error:
+            cause = f"it is not valid JSON: {error}"
+        except (MlflowException, OSError):
+            if path in self.list_files(path.rpartition("/")[0] or None):
+                raise
+            cause = "it is missing"
+        remedy = f"restore it from a backup, or delete its run, {self.id}, in MLflow's UI"
+        raise DamagedFile(f"{self.fetch().info.artifact_uri}/{path}", cause, remedy)
 
     @contextmanager
     def fetching(self, path: str) -> Iterator[Path]:
@@ -158,12 +197,11 @@ class Run:
 
 def find_runs(experiment: str, tags: Mapping[str, str]) -> list[Run]:
     """Newest first. The tags' values must be fsqa's own plain words, never a user's text."""
-    client = store.client()
-    if not (found := client.get_experiment_by_name(experiment)):
+    if not (found := store.client().get_experiment_by_name(experiment)):
         return []
     query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
-    runs = client.search_runs([found.experiment_id], query, max_results=50_000)
-    return [Run(run.info.run_id) for run in runs]
+    search = partial(store.client().search_runs, [found.experiment_id], query)
+    return [Run(run.info.run_id) for run in store.every(search)]
 
 
 def all_runs(
@@ -172,13 +210,15 @@ def all_runs(
     """Newest first."""
     client = store.client()
     view = entities.ViewType.ALL if deleted_too else entities.ViewType.ACTIVE_ONLY
-    known = {found.name: found.experiment_id for found in client.search_experiments(view)}
+    known = {e.name: e.experiment_id for e in store.every(partial(client.search_experiments, view))}
     if experiment:
         require_known("study", experiment, known)
     ids = [known[experiment]] if experiment else list(known.values())
-    return get_results_from_paginated_fn(
-        lambda count, token: client.search_runs(ids, "", view, count, page_token=token), 1000, limit
-    )
+    runs: list[entities.Run] = []
+    for at in range(0, len(ids), _EXPERIMENTS_PER_SEARCH):
+        some = ids[at : at + _EXPERIMENTS_PER_SEARCH]
+        runs += store.every(partial(client.search_runs, some, "", view), limit)
+    return sorted(runs, key=lambda run: -(run.info.start_time or 0))[:limit]
 
 
 def safe_key(key: str) -> str:
@@ -189,4 +229,6 @@ def safe_key(key: str) -> str:
             return part
         return re.sub(r"[^\w\- ]", "_", part[:90]) + "-" + digest(part)[:6]
 
-    return "/".join(map(safe, key.split("/")))
+    if len(whole := "/".join(map(safe, key.split("/")))) <= _LONGEST_NAME:
+        return whole
+    return f"{whole[:140]}-{digest(key)[:6]}/{whole.rpartition('/')[2]}"

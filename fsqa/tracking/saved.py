@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fsqa.engine.devices import Runtime
-from fsqa.engine.manifest import read_manifest
+from fsqa.engine.integrity import reading, require_digests
+from fsqa.engine.manifest import FILE, read_manifest
 from fsqa.multitask import saved as multitask
 from fsqa.multitask.model import MultitaskModel
 from fsqa.qa.mixture import Mixture
@@ -20,6 +21,8 @@ def load_saved(
     """None for a folder that fsqa did not save."""
     if not (manifest := read_manifest(folder)):
         return None
-    if manifest["kind"] == multitask.KIND:
-        return multitask.load_multitask(folder, manifest, runtime)
-    return load_mixture(folder, manifest, runtime, find_base)
+    with reading(folder / FILE):
+        require_digests(folder, manifest["digests"])
+        if manifest["kind"] == multitask.KIND:
+            return multitask.load_multitask(folder, manifest, runtime)
+        return load_mixture(folder, manifest, runtime, find_base)

@@ -4,12 +4,13 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fsqa.errors import Stopped, describe, is_outage
+from fsqa.errors import DamagedFile, FsqaError, Stopped, describe, is_outage
 from fsqa.tracking import store
+from fsqa.tracking.provenance import PROCESS, this_process
 from fsqa.tracking.runs import CAUSE, Run, find_runs
 
 if TYPE_CHECKING:
@@ -60,8 +61,11 @@ class Place:
 def ending(run: Run) -> Iterator[Run]:
     """Ends the run as the block ends. A checkpoint stays only where another try could use it."""
     try:
+        run.set_tags({PROCESS: this_process()})
         yield run
     except BaseException as error:
+        if not run.exists:
+            raise FsqaError(f"the run {run.id} was deleted while it ran") from None
         interrupted = not isinstance(error, Exception) or is_outage(error)
         if not interrupted:
             drop_checkpoint(run)
@@ -86,10 +90,16 @@ class RunKeeper:
         self._saved = time.monotonic()
 
     def restore(self, state: "LoopState") -> None:
-        if path := self._run.tags.get(CHECKPOINT):
-            with self._run.fetching(path) as folder:
-                state.load(folder)
-            log.info("continuing the run %s after epoch %d", self._run.id, state.epoch)
+        if not (path := self._run.tags.get(CHECKPOINT)):
+            return
+        with suppress(DamagedFile):
+            if path in self._run.list_files(CHECKPOINTS):
+                with self._run.fetching(path) as folder:
+                    state.load(folder)
+                log.info("continuing the run %s after epoch %d", self._run.id, state.epoch)
+                return
+        log.warning("the checkpoint of the run %s is damaged, so it starts again", self._run.id)
+        drop_checkpoint(self._run)
 
     def offer(self, state: "LoopState") -> None:
         if time.monotonic() - self._saved < self._interval:

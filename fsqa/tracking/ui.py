@@ -45,6 +45,7 @@ def serve_ui(port: int) -> None:
     log.info("in a few seconds, open %s", link("experiments", port))
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store.tracking_uri(),
+        "MLFLOW_REGISTRY_STORE_URI": store.registry_uri(),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "PYTHONWARNINGS": "ignore",

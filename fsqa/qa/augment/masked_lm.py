@@ -16,6 +16,7 @@ from fsqa.engine.devices import Runtime
 from fsqa.engine.encoder import wrap_encoder
 from fsqa.engine.network import Network
 from fsqa.engine.packing import Pack, Tokens
+from fsqa.engine.stock import require_stock_outputs
 from fsqa.engine.tokenizer import Encoded
 from fsqa.errors import InputError
 from fsqa.qa.augment.guards import is_plain_word, replaceable_words
@@ -49,6 +50,9 @@ class MaskedLm(Network):
             raise InputError(f"augment_model: {checkpoint.source} is not a masked language model")
         self.tokenizer = load_tokenizer(checkpoint)
         self.mask_id: int = self.tokenizer.pretrained.mask_token_id
+        require_stock_outputs(
+            checkpoint.source, model.base_model, self.tokenizer, lambda out: out.last_hidden_state
+        )
         encoder = wrap_encoder(model.base_model, runtime)
         setattr(model, model.base_model_prefix, _PassThrough())
         super().__init__(nn.ModuleList([encoder.model, model]), encoder, model)

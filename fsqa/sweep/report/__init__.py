@@ -13,6 +13,7 @@ from fsqa.stats import wording
 from fsqa.sweep.record import dev_examples
 from fsqa.sweep.report import charts, examples
 from fsqa.sweep.results import open_study, searches_of, study_results
+from fsqa.tracking import store
 from fsqa.tracking.runs import Run
 
 _PAGE = "report.html"
@@ -24,10 +25,8 @@ def report_study(
     """Writes `output`, by default NAME-report.html, and logs the page on the study's run."""
     record, found = open_study(name, storage)
     path = Path(output or f"{name}-report.html")
-    if path.expanduser().is_file() and path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"output: {path} exists, and is not an HTML file")
     results, searches = study_results(record, found), searches_of(record, found)
-    if not results["best"]:
+    if not any(trial["state"] == "COMPLETE" for trial in results["trials"]):
         raise InputError(f"the study {name!r} has no complete trial yet")
     winners = {search: Run(best["run_id"]) for search, best in results["best"].items()}
     templates = jinja2.Environment(
@@ -35,7 +34,7 @@ def report_study(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    with replacing(path) as draft:
+    with replacing(path, _is_report) as draft:
         page = templates.get_template(_PAGE).render(
             results=results,
             wording=wording,
@@ -48,5 +47,11 @@ def report_study(
             changes=examples.changes((run, dev_examples(record, s)) for s, run in winners.items()),
         )
         draft.write_text(page, encoding="utf-8")
-    Run(str(record.run_id)).log_text(_PAGE, page)
+    if (run := record.run) and store.is_writable():
+        run.log_text(_PAGE, page)
     return {"study": name, "run_id": record.run_id, "output": str(path)}
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b": study report</title>" in file.read(4096)

@@ -7,8 +7,8 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from fsqa.sweep.corrected import runs_of
-from fsqa.sweep.results import ranked
+from fsqa.stats.wording import total_name
+from fsqa.sweep.ranking import ranked, runs_of, winner_of
 
 Chart = dict[str, Any]
 
@@ -42,7 +42,7 @@ def _label(trial: FrozenTrial) -> str:
 
 def gains(results: Mapping[str, Any]) -> Chart | None:
     """Each winner's corrected gain with its interval, beside the gain that dev showed."""
-    winners = [*results["best"].items(), ("all", results["overall"])]
+    winners = [*results["best"].items(), (total_name(results["best"]), results["overall"])]
     winners = [(n, b) for n, b in winners if b and b["gain"] and b["gain"]["low"] is not None]
     if not winners:
         return None
@@ -70,7 +70,7 @@ def learning_curves(searches: Mapping[str, optuna.Study], objective: str) -> lis
     """One chart for each domain or task, with a line for each trial."""
     charts = []
     for study in searches.values():
-        for winner in ranked(study)[:1]:
+        if winner := winner_of(study):
             logged = runs_of(winner)[0].fetch().data.metrics
             parts = [key for key in logged if key.startswith("dev/") and key.count("/") > 1]
             main = [key for key in parts if key.endswith(("/accuracy", "/pearson"))]
@@ -100,7 +100,7 @@ def _curves(study: optuna.Study, winner: FrozenTrial, metric: str) -> Chart:
 
 def search(study: optuna.Study, metric: str) -> list[Chart]:
     """The history, the score against each parameter, and the parameters' importances."""
-    if not (best := ranked(study)):
+    if not (best := list(ranked(study))):
         return []
     trials = sorted(best, key=lambda trial: trial.number)
 

@@ -76,7 +76,9 @@ def marked(text: str, spans: Mapping[str, Span]) -> list[tuple[str, str]]:
 def augmentation(trials: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Each setting's best score in each search, and the replacements of its best trial."""
     best: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for trial in (trial for trial in trials if trial["state"] == "COMPLETE"):
+    for trial in (
+        trial for trial in trials if trial["state"] == "COMPLETE" and not trial["deleted"]
+    ):
         params = (run := Run(trial["run_id"])).fetch().data.params
         used = REPLACEMENTS in run.list_files()
         setting = f"{params['augment_count']} by {params['augment_mode']}" if used else "none"
