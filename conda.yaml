@@ -10,6 +10,8 @@ dependencies:
       - filelock==4.7.0
       - huggingface_hub==2.9.0
       - Jinja2==3.1.6
+      - joblib==1.6.0
+      - lazy-loader==0.6
       - mlflow==3.19.0
       - numpy==2.4.6
       - openpyxl==3.1.5
@@ -17,6 +19,7 @@ dependencies:
       - pandas==3.1.2
       - platformdirs==4.16.0
       - plotly==7.3.0
+      - protobuf==7.37.1
       - psutil==7.2.2
       - pyarrow==26.0.1
       - pydantic==2.14.4
@@ -26,6 +29,7 @@ dependencies:
       - safetensors==0.8.0
       - scikit-learn==1.9.1
       - scipy==1.17.1
+      - sentencepiece==0.2.3
       - SQLAlchemy==2.1.10
       - sqlite-utils==4.4
       - starlette==1.11.2

@@ -5,11 +5,11 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from benchmarks.measure import timed
 from fsqa.data.questions import read_questions
-from fsqa.engine.checkpoints import hub_checkpoint
 from fsqa.engine.devices import choose_runtime
+from fsqa.engine.pretrained import from_hub
+from fsqa.models.qa.augment.copies import make_copies
+from fsqa.models.qa.augment.masked_lm import MaskedLm
 from fsqa.params import AugmentParams
-from fsqa.qa.augment.copies import make_copies
-from fsqa.qa.augment.masked_lm import MaskedLm
 
 MODEL = AugmentParams.model_fields["augment_model"].default
 _SAMPLE, _BATCH = 32, 8
@@ -54,7 +54,7 @@ class _Spots(MaskedLm):
 def agreement(path, step, passes=None):
     """Of the picks for every `step`-th question, the share in the top three of a lone mask."""
     params, examples = AugmentParams(train=path), read_questions(path).examples[::step]
-    model = _Spots(hub_checkpoint(MODEL), choose_runtime(params))
+    model = _Spots(from_hub(MODEL), choose_runtime(params))
     texts = [text for example in examples for text in (example.question, example.context)]
     fast = model.candidates(texts, passes or params.augment_passes)
     picks = {

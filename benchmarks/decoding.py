@@ -15,9 +15,9 @@ import numpy as np
 import fsqa
 from fsqa.data.splits import load_labelled
 from fsqa.engine.devices import choose_runtime
-from fsqa.jobs.workbench import Workbench
+from fsqa.models.cache import ModelCache
+from fsqa.models.qa.lengths import FLAT, answer_lengths, fitted_prior, up_to
 from fsqa.params import Hardware
-from fsqa.qa.lengths import FLAT, answer_lengths, fitted_prior, up_to
 
 # Each column's title, whether it is trained, its decoder and its length prior.
 WAYS = [
@@ -37,7 +37,7 @@ def scores(data, model, domain):
     # A run needs a dev set. With the last epoch kept it decides nothing, so a short one will do.
     other = data / "robustqa/oodomain_val/relation_extraction"
     run = fsqa.train_expert(train=train, dev=other, **settings)["run_id"]
-    mixture = Workbench(0.8).mixture(run, choose_runtime(Hardware(precision="bf16")))
+    mixture = ModelCache(0.8).mixture(run, choose_runtime(Hardware(precision="bf16")))
     [expert], examples = mixture.experts, load_labelled(test).examples
     lengths = answer_lengths(load_labelled(train).examples, mixture.base.tokenizer)
     limit = len(expert.decoding.length_prior)

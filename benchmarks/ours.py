@@ -10,12 +10,12 @@ from benchmarks.measure import forward_flops, timed
 from fsqa.data.questions import read_questions
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
-from fsqa.jobs.workbench import Workbench
+from fsqa.models.cache import ModelCache
+from fsqa.models.qa.answers import Decoding
+from fsqa.models.qa.ensemble import Expert
+from fsqa.models.qa.task import QaTask
+from fsqa.models.qa.windows import cut_windows
 from fsqa.params import ExpertParams
-from fsqa.qa.answers import Decoding
-from fsqa.qa.panel import Expert
-from fsqa.qa.task import QaTask
-from fsqa.qa.windows import cut_windows
 
 MODEL = ExpertParams.model_fields["model"].default
 
@@ -23,7 +23,7 @@ MODEL = ExpertParams.model_fields["model"].default
 def epoch(path, count, layers):
     """The second of two, so that a trunk is in the cache."""
     params = ExpertParams(train=path, lr=3e-5)
-    base = Workbench().base(MODEL, choose_runtime(params))
+    base = ModelCache().base(MODEL, choose_runtime(params))
     windows = cut_windows(read_questions(path).examples[:count], base.tokenizer, params)
     # Every window, as the baseline has, though by default fsqa would skip some.
     every = max(map(len, windows))
@@ -40,7 +40,7 @@ def epoch(path, count, layers):
 
     seconds = [timed(train) for _ in range(2)]
     encoder, lengths = reader.encoder, [len(window.tokens) for window in chain(*windows)]
-    trained = round(encoder.trained_share * encoder.depth)
+    trained = round(encoder.trained_share(encoder.frozen) * encoder.depth)
     flops = 3 * trained * forward_flops(encoder.model.config, lengths)
     return {"seconds": seconds[1], "losses": losses, "flops": flops}
 

@@ -6,8 +6,8 @@ What each pruning rule saves and costs, on simulated learning curves whose truth
 import numpy as np
 import optuna
 
-from fsqa.sweep import pruning
-from fsqa.sweep.pruning import FIRST_LOSS, make_pruner
+from fsqa.study import pruning
+from fsqa.study.pruning import FIRST_LOSS, make_pruner
 
 TRIALS, EPOCHS, STUDIES = 12, 4, 300
 # Of a score on about a hundred questions: shared by a trial's epochs, and each epoch's own.

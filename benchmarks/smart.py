@@ -12,14 +12,14 @@ from transformers import AutoModel
 
 from benchmarks.measure import timed
 from fsqa.data.texts import load_tasks
-from fsqa.engine.checkpoints import hub_checkpoint
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
-from fsqa.multitask.heads import Head
-from fsqa.multitask.model import MultitaskModel, load_encoder
-from fsqa.multitask.task import RoundRobin
+from fsqa.engine.pretrained import from_hub
+from fsqa.models.multitask.heads import Head
+from fsqa.models.multitask.model import MultitaskModel, load_encoder
+from fsqa.models.multitask.task import RoundRobin
 from fsqa.params import SmartParams
-from fsqa.sweep.spec import find_study, read_spec
+from fsqa.study.spec import find_study, read_spec
 
 
 class Padded(nn.Module):
@@ -87,7 +87,7 @@ def step(folder, side, steps=4):
     """Both sides take the same batches, and the first step is not timed."""
     study = read_spec(find_study("smart-ablation"))
     params = SmartParams.parse(study.params | study.configurations[-1], Path(folder))
-    runtime, checkpoint = choose_runtime(params), hub_checkpoint(params.model)
+    runtime, checkpoint = choose_runtime(params), from_hub(params.model)
     data = load_tasks(params.tasks)
     heads = [Head.fitted(name, task) for name, task in data.items()]
     model = MultitaskModel(*load_encoder(checkpoint, runtime), heads, 512).fork(0)

@@ -15,8 +15,8 @@ from transformers import (
 
 from benchmarks.measure import timed
 from fsqa.data.questions import read_questions
+from fsqa.models.qa.scores import score_answer
 from fsqa.params import ExpertParams
-from fsqa.qa.scores import score_answer
 
 MODEL = ExpertParams.model_fields["model"].default
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

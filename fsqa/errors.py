@@ -65,6 +65,12 @@ def redact(text: str) -> str:
     )
 
 
+def require_no_secret(text: str, remedy: str) -> None:
+    """Raises `ValueError` for a value that must not be recorded."""
+    if redact(text) != text:
+        raise ValueError(f"{redact(text)} holds a secret, which every run would record; {remedy}")
+
+
 def is_outage(error: BaseException | None) -> bool:
     """Whether the machine, a store or an interrupt is at fault, and not the run's settings."""
     while error:

@@ -4,16 +4,26 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
+from fsqa import interrupts
+
 Advance = Callable[[float], None]
 Display = Callable[[str, float], AbstractContextManager[Advance]]
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
-def bar(label: str, total: float) -> AbstractContextManager[Advance]:
-    """Opens a bar of `total` units, and gives the function that moves it forward."""
+@contextmanager
+def bar(label: str, total: float) -> Iterator[Advance]:
+    """Opens a bar of `total` units. Gives the function that moves it, which is safe to stop in."""
     display = _display.get()
-    return display(label, total) if display else nullcontext(lambda amount: None)
+    with display(label, total) if display else nullcontext(None) as show:
+
+        def advance(amount: float) -> None:
+            interrupts.check()
+            if show:
+                show(amount)
+
+        yield advance
 
 
 @contextmanager

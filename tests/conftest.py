@@ -22,11 +22,11 @@ from tokenizers import ByteLevelBPETokenizer
 import fsqa
 from fsqa.data.examples import Example
 from fsqa.data.questions import read_questions
-from fsqa.engine.checkpoints import folder_checkpoint
 from fsqa.engine.devices import Runtime
-from fsqa.qa.reader import load_base
-from fsqa.sweep.spec import SHIPPED
-from fsqa.sweep.storage import Storage
+from fsqa.engine.pretrained import from_folder
+from fsqa.models.qa.reader import load_base
+from fsqa.study.spec import SHIPPED
+from fsqa.study.storage import Storage
 from fsqa.tracking import store
 from fsqa.tracking.sqlite import create_database
 
@@ -44,6 +44,13 @@ CONFIGS = {
     "bert": {"intermediate_size": 64},
     "roberta": {"intermediate_size": 64, "type_vocab_size": 1, "max_position_embeddings": 514},
     "electra": {"intermediate_size": 64, "embedding_size": 16},
+    "albert": {"intermediate_size": 64, "embedding_size": 16},
+    "deberta-v2": {"intermediate_size": 64, "relative_attention": True, "position_buckets": 16}
+    | {"position_biased_input": False, "pos_att_type": ["p2c", "c2p"], "share_att_key": True},
+    "deberta": {"intermediate_size": 64, "relative_attention": True},
+    "modernbert": {"intermediate_size": 64, "local_attention": 8, "pad_token_id": 0}
+    | dict.fromkeys(("bos_token_id", "cls_token_id", "eos_token_id", "sep_token_id"), 2),
+    "mpnet": {"intermediate_size": 64, "pad_token_id": 1},
 }
 
 
@@ -108,7 +115,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_base(tiny):
-    return lambda *kind: load_base(folder_checkpoint("tiny", tiny(*kind)), CPU)
+    return lambda *kind: load_base(from_folder("tiny", tiny(*kind)), CPU)
 
 
 @pytest.fixture(autouse=True)

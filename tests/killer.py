@@ -11,7 +11,7 @@ import sys
 import sqlalchemy
 from transformers.models.distilbert import modeling_distilbert  # noqa: F401
 
-from fsqa.sweep.study import run_study
+from fsqa.study.run import run_study
 
 
 def attempt(study, pattern, count):

@@ -9,17 +9,17 @@ from transformers import AutoModelForMaskedLM
 
 import fsqa
 from fsqa.data.questions import read_questions
-from fsqa.engine.checkpoints import folder_checkpoint
-from fsqa.qa.augment.copies import make_copies
-from fsqa.qa.augment.guards import replaceable_words
-from fsqa.qa.augment.masked_lm import Candidate, MaskedLm
+from fsqa.engine.pretrained import from_folder
+from fsqa.models.qa.augment.copies import make_copies
+from fsqa.models.qa.augment.guards import replaceable_words
+from fsqa.models.qa.augment.masked_lm import Candidate, MaskedLm
 from fsqa.tracking.runs import Run
 
 
 @pytest.fixture(scope="module", params=["distilbert", "bert", "roberta", "electra"])
 def masked_lm(request, tiny):
     folder = tiny(request.param, "ForMaskedLM")
-    return MaskedLm(folder_checkpoint("tiny", folder), CPU), folder
+    return MaskedLm(from_folder("tiny", folder), CPU), folder
 
 
 @pytest.mark.parametrize(

@@ -23,10 +23,10 @@ from test_resume import failing_once_at
 
 import fsqa
 from fsqa.errors import is_outage
-from fsqa.jobs import promote
+from fsqa.registry import promotion
 from fsqa.tracking import store
-from fsqa.tracking.models import find_saved
 from fsqa.tracking.runs import Run, all_runs
+from fsqa.tracking.weights import find_saved
 
 RECIPES = {"domain": "recipes", "train_layers": "all", "epochs": 6, "batch_size": 8}
 QUESTION = {"question": "ETA?", "context": "In May."}
@@ -225,7 +225,7 @@ def test_an_output_replaces_only_an_earlier_output(quick, study_file):
 
 @pytest.fixture
 def versions(quick, monkeypatch):
-    monkeypatch.setattr(promote, "load_failure", lambda *_: None)
+    monkeypatch.setattr(promotion, "load_failure", lambda *_: None)
     for _ in range(2):
         fsqa.register_model(fsqa.train_expert(**quick | {"epochs": 0})["run_id"], "m")
 

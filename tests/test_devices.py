@@ -10,13 +10,13 @@ from test_loop import qa_task
 from test_smart import multitask_pair
 
 import fsqa
-from fsqa.engine.checkpoints import folder_checkpoint
 from fsqa.engine.devices import Runtime
 from fsqa.engine.learner import Learner
+from fsqa.engine.pretrained import from_folder
 from fsqa.engine.smart import Teacher
 from fsqa.engine.step import accumulate_gradients
+from fsqa.models.qa.reader import load_base
 from fsqa.params import Training
-from fsqa.qa.reader import load_base
 
 ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
 DEVICES = ["cpu", *([ACCELERATOR.type] if ACCELERATOR else [])]
@@ -29,7 +29,7 @@ def build(request, tiny, tmp_path):
 
     def on(runtime):
         if request.param == "reader":
-            base = load_base(folder_checkpoint("", tiny("bert")), runtime)
+            base = load_base(from_folder("", tiny("bert")), runtime)
             network, task = base.student(1, 0), qa_task(base)
         else:
             network, task = multitask_pair(tiny("bert", ""), task_files(tmp_path), 1, runtime)

@@ -1,18 +1,30 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from conftest import CPU, refusal, sample
+from conftest import CPU, SAMPLE, refusal, sample
+from sentencepiece import SentencePieceTrainer
 from transformers import AutoModelForQuestionAnswering
 
+import fsqa
 from fsqa.engine import attention
 from fsqa.engine.devices import Runtime, choose_runtime
 from fsqa.engine.dropout import dropout
-from fsqa.engine.encoder import PackedEncoder, PaddedEncoder
+from fsqa.engine.encoder import CachedEncoder, PackedEncoder, PaddedEncoder
 from fsqa.engine.linear import OneDnnLinear
 from fsqa.engine.packing import Pack, Tokens, packs
+from fsqa.models.qa.spans import span_losses
+from fsqa.models.qa.windows import cut_windows
 from fsqa.params import Hardware, Windowing
-from fsqa.qa.spans import span_losses
-from fsqa.qa.windows import cut_windows
+from fsqa.tracking.runs import Run
+
+PATHS = {
+    **dict.fromkeys(("distilbert", "bert", "roberta", "electra", "albert"), PackedEncoder),
+    **dict.fromkeys(("deberta", "deberta-v2", "modernbert"), CachedEncoder),
+    "mpnet": PaddedEncoder,
+}
 
 
 def some_windows(base):
@@ -24,14 +36,14 @@ def pack_of(windows):
 
 
 @pytest.mark.parametrize("per_sequence", [True, False])
-@pytest.mark.parametrize("architecture", ["distilbert", "bert", "roberta", "electra"])
+@pytest.mark.parametrize("architecture", list(PATHS))
 def test_packed_equals_padded_in_logits_and_gradients(
     tiny, tiny_base, monkeypatch, architecture, per_sequence
 ):
     monkeypatch.setattr(attention, "_WORTH_A_CALL", 0 if per_sequence else 10**9)
     base = tiny_base(architecture)
     reader = base.student("all", 0)
-    assert type(reader.encoder) is (PaddedEncoder if architecture == "electra" else PackedEncoder)
+    assert type(reader.encoder) is PATHS[architecture]
     reader.module.requires_grad_()
     windows = some_windows(base)
     labels = torch.tensor([window.label for window in windows])
@@ -47,8 +59,8 @@ def test_packed_equals_padded_in_logits_and_gradients(
         return_tensors="pt",
     )
     assert len({len(window.tokens) for window in windows}) > 3
-    if architecture == "distilbert":
-        inputs.pop("token_type_ids")
+    if not reader.encoder.takes_types:
+        inputs.pop("token_type_ids", None)
     outputs, real = stock(**inputs), inputs["attention_mask"].bool()
     expected = torch.stack([outputs.start_logits, outputs.end_logits], 2)
     span_losses(expected.masked_fill(~real[..., None], -torch.inf), labels).sum().backward()
@@ -85,13 +97,60 @@ def test_cached_equals_uncached_within_the_budget(tiny_base, budget):
     assert 0 < cache.used <= min(budget, expected.nbytes)
 
 
-def test_another_student_finds_the_trunk_in_the_cache(tiny_base):
-    base = tiny_base()
+@pytest.mark.parametrize("architecture", ["electra", "albert", "deberta-v2", "modernbert"])
+def test_a_cached_trunk_gives_the_logits_and_gradients_of_the_whole_model(tiny_base, architecture):
+    base = tiny_base(architecture)
+    base.reader.encoder.cache.budget = 10**9
+    windows = some_windows(base)
+    labels = torch.tensor([window.label for window in windows])
+
+    def outputs(layers):
+        reader = base.student(layers, 0)
+        weights = {name: weight.requires_grad_() for name, weight in reader.trained().items()}
+        span_losses(logits := reader(pack_of(windows)), labels).sum().backward()
+        return {"logits": logits} | {name: weight.grad for name, weight in weights.items()}
+
+    whole = outputs("all")
+    for layers in [*range(len(base.reader.encoder.layers) + 1)] * 2:
+        found = outputs(layers)
+        torch.testing.assert_close(found, {k: whole[k] for k in found}, atol=1e-3, rtol=1e-3)
+    assert base.reader.encoder.cache.used
+
+
+@pytest.mark.parametrize("architecture", ["albert", "deberta-v2", "modernbert"])
+@pytest.mark.parametrize("head", ["ForQuestionAnswering", ""])
+def test_each_architecture_trains_and_is_stored_as_a_reader(quick, tiny, architecture, head):
+    settings = {"model": tiny(architecture, head), "domain": "recipes", "smart_lambda": 0.1}
+    result = fsqa.train_expert(**quick | settings, keep_epoch="last")
+    losses = Run(result["run_id"]).history("train/loss")
+    assert losses[2] < losses[1]
+    fsqa.register_model(result["run_id"], "m")
+    found = fsqa.evaluate("models:/m/1", SAMPLE / "dev/recipes.json")["metrics"]
+    assert found["f1"] == result["metrics"]["best/dev/f1"]
+
+
+def test_a_model_with_only_a_sentencepiece_file_loads(tiny, home):
+    folder = shutil.copytree(tiny("deberta-v2"), "m", ignore=shutil.ignore_patterns("tokenizer*"))
+    with Path(folder, "spm.model").open("wb") as file:
+        special = {"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3, "pad_piece": "[PAD]"}
+        special |= {"bos_piece": "[CLS]", "eos_piece": "[SEP]", "unk_piece": "[UNK]"}
+        sentences = (example.context for example in sample())
+        SentencePieceTrainer.train(
+            sentence_iterator=sentences, model_writer=file, vocab_size=150, minloglevel=2, **special
+        )
+    [row] = fsqa.predict(folder, question="ETA?", context=(context := "It is due in Oslo."))
+    assert row["answer"] and row["answer"] == context[row["start"] : row["end"]]
+
+
+@pytest.mark.parametrize("architecture", ["distilbert", "deberta-v2", "modernbert"])
+def test_another_student_finds_the_trunk_in_the_cache(tiny_base, architecture):
+    base = tiny_base(architecture)
     base.reader.encoder.cache.budget = 10**9
     pack = pack_of(some_windows(base))
     base.student(1, 0)(pack)
     other, calls = base.student(1, 1), []
-    other.encoder.layers[0].register_forward_hook(lambda *_: calls.append(1))
+    for module in other.encoder.layers[0].children():
+        module.register_forward_hook(lambda *_: calls.append(1))
     other(pack)
     assert not calls
 

@@ -14,7 +14,7 @@ from conftest import DOMAINS, ROOT, SAMPLE, cli, refusal, sample
 
 import fsqa
 from fsqa.data.squad import squad_document
-from fsqa.tracking.models import register
+from fsqa.registry.versions import add_version
 from fsqa.tracking.runs import Run, all_runs, safe_key
 
 DEV = SAMPLE / "dev"
@@ -70,7 +70,9 @@ def test_the_registered_mixture_scores_what_its_experts_scored(quick, home):
         for domain, layers in zip(DOMAINS, ("all", 1, 2), strict=True)
     }
     composed = fsqa.compose_moe(experts=[e["run_id"] for e in experts.values()])
-    assert register(Run(composed["run_id"]), "m") == register(Run(composed["run_id"]), "m") == 1
+    assert (
+        add_version(Run(composed["run_id"]), "m") == add_version(Run(composed["run_id"]), "m") == 1
+    )
     shutil.rmtree(base)
 
     found = json.loads(cli("evaluate", "models:/m@challenger", "--data", DEV, "--json").stdout)

@@ -11,10 +11,10 @@ from conftest import SAMPLE, cli, refusal
 
 import fsqa
 from fsqa.data import limits
-from fsqa.engine import checkpoints
+from fsqa.engine import pretrained
 from fsqa.errors import redact
-from fsqa.tracking.models import find_saved
 from fsqa.tracking.runs import Run
+from fsqa.tracking.weights import find_saved
 
 
 def test_promotion_runs_no_stored_code_and_passes_on_no_secret(quick, home, monkeypatch):
@@ -22,20 +22,20 @@ def test_promotion_runs_no_stored_code_and_passes_on_no_secret(quick, home, monk
     for script in find_saved("models:/m/1")[1].parent.parent.glob("*.py"):
         script.write_text(f"open({str(home / 'ran')!r}, 'w')\n{script.read_text()}")
     monkeypatch.setenv("HF_TOKEN", "hush")
-    run, environments = subprocess.run, []
+    run, environments = subprocess.Popen, []
     monkeypatch.setattr(
-        subprocess, "run", lambda *a, **k: environments.append(k.get("env")) or run(*a, **k)
+        subprocess, "Popen", lambda *a, **k: environments.append(k.get("env")) or run(*a, **k)
     )
     fsqa.promote_model("m", data=SAMPLE / "test")
     assert not Path("ran").exists()
-    assert "hush" not in str(environments)
+    assert environments and all(environments) and "hush" not in str(environments)
 
 
 @pytest.mark.parametrize(
     "name", ["models/acme-raeder", "./nowhere", "a/b/c", "acme-raeder", "~/x/y"]
 )
 def test_a_mistyped_folder_is_not_sent_to_the_hub(quick, monkeypatch, name):
-    monkeypatch.setattr(checkpoints, "snapshot_download", lambda *_, **__: pytest.fail("sent"))
+    monkeypatch.setattr(pretrained, "snapshot_download", lambda *_, **__: pytest.fail("sent"))
     for folder in ("models/acme-reader", "acme-reader"):
         Path(folder).mkdir(parents=True)
     assert "no such folder" in refusal(fsqa.evaluate, name, quick["dev"])
@@ -43,7 +43,7 @@ def test_a_mistyped_folder_is_not_sent_to_the_hub(quick, monkeypatch, name):
 
 
 def test_a_mistyped_folder_beside_a_study_file_is_not_sent_either(quick, monkeypatch):
-    monkeypatch.setattr(checkpoints, "snapshot_download", lambda *_, **__: pytest.fail("sent"))
+    monkeypatch.setattr(pretrained, "snapshot_download", lambda *_, **__: pytest.fail("sent"))
     Path("far/models/acme-reader").mkdir(parents=True)
     Path("far/s.yaml").write_text(json.dumps({"params": quick | {"model": "models/acme-raeder"}}))
     assert "did you mean 'acme-reader'" in refusal(fsqa.run_study, "far/s.yaml")

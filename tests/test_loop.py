@@ -8,10 +8,10 @@ from conftest import example, sample
 from fsqa.engine.loop import learning_rate, train
 from fsqa.engine.step import accumulate_gradients
 from fsqa.errors import FsqaError
+from fsqa.models.qa.answers import Decoding
+from fsqa.models.qa.task import QaTask
+from fsqa.models.qa.windows import NO_ANSWER, cut_windows
 from fsqa.params import Training, Windowing
-from fsqa.qa.answers import Decoding
-from fsqa.qa.task import QaTask
-from fsqa.qa.windows import NO_ANSWER, cut_windows
 
 
 def qa_task(base):
@@ -28,7 +28,7 @@ def curve(base, train_layers="auto", **settings):
     return [(r.metrics.get("train/loss"), r.metrics["dev/f1"]) for r in reports], kept
 
 
-@pytest.mark.parametrize("kind", [("bert",), ("bert", ""), ("electra",)])
+@pytest.mark.parametrize("kind", [("bert",), ("bert", ""), ("mpnet",)])
 def test_the_same_seed_gives_the_same_curve_and_it_learns(tiny_base, kind):
     base = tiny_base(*kind)
     first, again, other = (curve(base, lr=0.003, epochs=5, seed=seed)[0] for seed in (0, 0, 1))

@@ -10,12 +10,12 @@ from conftest import DOMAINS, refusal, sample
 from fsqa.data.examples import Example
 from fsqa.engine.encoder import PackedEncoder
 from fsqa.engine.packing import Pack
+from fsqa.models.qa.answers import Decoding
+from fsqa.models.qa.ensemble import Expert
+from fsqa.models.qa.gate import LearnedGate
+from fsqa.models.qa.model import QaModel
+from fsqa.models.qa.windows import cut_windows
 from fsqa.params import Windowing
-from fsqa.qa.answers import Decoding
-from fsqa.qa.gate import LearnedGate
-from fsqa.qa.mixture import Mixture
-from fsqa.qa.panel import Expert
-from fsqa.qa.windows import cut_windows
 
 SMALL = Windowing(max_length=40, overlap=8)
 ASKED = sample("dev")[::9]
@@ -32,7 +32,7 @@ def mixture(tiny_base):
         decoding = Decoding(tuple((-torch.rand(length)).tolist()), answer_spans="tokens")
         routes[domain] = Expert(domain, base.reader.variant(frozen, tensors), decoding, run_id="r")
     fallback = Expert("base", base.reader)
-    return Mixture(base, SMALL, routes, fallback, learned=LearnedGate.fitted(sample()))
+    return QaModel(base, SMALL, routes, fallback, learned=LearnedGate.fitted(sample()))
 
 
 def experts_for(mixture, domain):

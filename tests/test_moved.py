@@ -1,6 +1,8 @@
 """A workspace that is moved, renamed or copied."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,23 @@ def test_a_moved_workspace_carries_on(old, monkeypatch, name):
     assert not fsqa.reproduce_run(first)["differences"]
     assert len(fsqa.run_study("s.yaml", ["trials=2"])["trials"]) == 2
     assert not old.exists()
+
+
+def test_a_store_is_backed_up_before_it_is_repointed_and_left_alone_if_unknown(old, monkeypatch):
+    def locations(database):
+        with closing(sqlite3.connect(database)) as db:
+            return db.execute("select artifact_uri from runs").fetchall()
+
+    before = locations("mlflow.db")
+    monkeypatch.chdir(shutil.copytree(old, old.with_name("copy")))
+    fsqa.list_runs()
+    assert locations("mlflow.db.before-move") == before != locations("mlflow.db")
+
+    monkeypatch.chdir(shutil.copytree(old, old.with_name("odd")))
+    with closing(sqlite3.connect("mlflow.db")) as db:
+        db.execute("alter table model_versions rename column storage_location to elsewhere")
+    assert "no model_versions.storage_location" in refusal(fsqa.list_runs)
+    assert locations("mlflow.db") == before
 
 
 def test_a_copy_leaves_the_original_alone(old, monkeypatch):

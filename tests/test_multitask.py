@@ -10,7 +10,7 @@ from test_smart import EVERY_TASK, make  # noqa: F401
 
 import fsqa
 from fsqa.data.texts import load_split, load_tasks, read_tasks, read_texts
-from fsqa.sweep.spec import find_study, read_spec
+from fsqa.study.spec import find_study, read_spec
 from fsqa.tracking.runs import Run, all_runs
 
 
@@ -44,7 +44,7 @@ def test_a_trained_model_is_tracked_registered_and_used(multitask):
     assert served.iloc[0].to_dict() == pytest.approx(row)
     assert "a pair of texts" in refusal(fsqa.predict, run.id, task="match", text="One.")
     assert "did you mean 'match'" in refusal(fsqa.predict, run.id, task="matc", text="One.")
-    assert "multitask model" in refusal(fsqa.predict, run.id, question="Q?", context="C.")
+    assert "--task and --text" in refusal(fsqa.predict, run.id, question="Q?", context="C.")
 
     onward = fsqa.train_smart(**multitask | {"model": run.id, "epochs": 0})
     assert onward["metrics"]["dev/score"] == metrics["best/dev/score"]

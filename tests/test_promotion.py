@@ -7,10 +7,11 @@ import pytest
 from conftest import SAMPLE, cli, refusal
 
 import fsqa
-from fsqa.jobs import promote
-from fsqa.tracking import registry, store
-from fsqa.tracking.models import find_saved
+from fsqa.registry import promotion
+from fsqa.registry.versions import aliases_of
+from fsqa.tracking import store
 from fsqa.tracking.runs import Run
+from fsqa.tracking.weights import find_saved
 
 TEST = SAMPLE / "test"
 # Enough for a tiny random model to learn what carries over to new passages.
@@ -29,11 +30,11 @@ def version(quick):
 @pytest.fixture
 def loads(monkeypatch):
     """Spares the seconds that a new process takes, where that is not what is tested."""
-    monkeypatch.setattr(promote, "load_failure", lambda *_: None)
+    monkeypatch.setattr(promotion, "load_failure", lambda *_: None)
 
 
 def champion():
-    return registry.aliases_of("m").get("champion")
+    return aliases_of("m").get("champion")
 
 
 def test_a_better_model_is_promoted_and_an_equal_one_exits_3(version):
@@ -49,7 +50,7 @@ def test_a_better_model_is_promoted_and_an_equal_one_exits_3(version):
     version()
     assert "give held-out examples with --data" in refusal(fsqa.promote_model, "m")
     shown = cli("model", "promote", "m", "--data", TEST, status=3).stdout
-    assert "champion (version 1)" in shown and "use number 2" in shown and "Refused" in shown
+    assert "champion (version 1)" in shown and "judged 2 promotions" in shown and "Refused" in shown
     first, second = fsqa.list_models()
     assert (first["aliases"], first["gate"]) == (["champion"], "promoted")
     assert (second["aliases"], second["gate"]) == (["challenger"], "refused")
@@ -101,7 +102,7 @@ def test_forcing_needs_a_reason_and_rollback_goes_back_in_order(version, loads):
 def test_a_model_that_does_not_load_is_never_promoted(version):
     version(test=TEST)
     folder = find_saved("models:/m/1")[1]
-    (folder.parent.parent / "code/fsqa/qa/mixture.py").unlink()
+    (folder.parent.parent / "code/fsqa/models/qa/mixture.py").unlink()
     decision = fsqa.promote_model("m", force=True, reason="now")
     assert "code has changed since it was logged" in decision["objections"][0]
     (folder / "expert-0.safetensors").write_text("damaged")
@@ -117,7 +118,8 @@ def test_a_model_cannot_drop_a_domain_unseen(quick, loads, composed):
         decision = fsqa.promote_model("m")
     assert champion() == 1
     assert decision["objections"] == [
-        "The champion covers parcels, which neither it nor the data has."
+        "The champion handles parcels. The candidate was not trained on parcels, "
+        "and the test data has no examples of it."
     ]
 
 

@@ -7,7 +7,7 @@ import pytest
 from conftest import ROOT
 
 import fsqa
-from fsqa.engine.checkpoints import hub_checkpoint
+from fsqa.engine.pretrained import from_hub
 
 pytestmark = pytest.mark.slow
 
@@ -22,9 +22,9 @@ def public(path):
 
 def test_a_model_in_the_cache_is_used_without_asking_the_hub(monkeypatch):
     name = "google/bert_uncased_L-2_H-128_A-2"
-    first = hub_checkpoint(name)
+    first = from_hub(name)
     monkeypatch.delattr("huggingface_hub.HfApi.repo_info")
-    assert hub_checkpoint(name) == first
+    assert from_hub(name) == first
 
 
 def test_the_defaults_adapt_the_reader_to_relation_extraction(home):

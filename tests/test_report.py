@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import fsqa
 from fsqa.data.squad import squad_document
-from fsqa.sweep.report.examples import marked
+from fsqa.study.report.examples import marked
 from fsqa.tracking.runs import Run
 
 MARKUP = "</script><script>alert(1)</script><img src=x onerror=alert(2)>"

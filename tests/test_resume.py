@@ -19,10 +19,11 @@ import fsqa
 from fsqa.engine.encoder import PackedEncoder
 from fsqa.engine.task import EpochReport, Evaluation
 from fsqa.errors import is_outage
-from fsqa.jobs.recording import epoch_recorder
+from fsqa.params import Training
+from fsqa.recipes.training import EpochLogger
 from fsqa.tracking import store
-from fsqa.tracking.results import epoch_scores
 from fsqa.tracking.runs import Run, all_runs
+from fsqa.tracking.scores import epoch_scores
 
 
 def statuses():
@@ -88,13 +89,13 @@ def test_a_signal_ends_every_run_and_the_study_continues(study_file, sign):
 
 SIGNAL_INSIDE_A_COMMIT = """
 import signal, time, sqlalchemy
-from fsqa.interrupts import handle_interrupts
+from fsqa.interrupts import deferred, handle_interrupts
 
 engine = sqlalchemy.create_engine("sqlite:///notes.db")
 sqlalchemy.event.listen(engine, "commit", lambda _: signal.raise_signal(signal.SIGTERM))
 handle_interrupts()
 try:
-    with engine.begin() as connection:
+    with deferred(), engine.begin() as connection:
         connection.exec_driver_sql("create table notes (text)")
         connection.exec_driver_sql("insert into notes values ('kept')")
     time.sleep(60)
@@ -202,7 +203,7 @@ def test_an_epoch_that_comes_out_otherwise_after_a_resume_is_logged_again(home):
     run = Run.start("e", "r", {})
     for f1 in (10.0, 10.0, 20.0):
         dev = Evaluation({"f1": f1}, [{"f1": f1}])
-        epoch_recorder(run, "dev/f1")(EpochReport(1, dev.named("dev") | {"train/loss": 1}, dev))
+        EpochLogger(run, Training())(EpochReport(1, dev.named("dev") | {"train/loss": 1}, dev))
     assert [point.value for point in store.client().get_metric_history(run.id, "dev/f1")] == [
         10,
         20,

@@ -12,16 +12,16 @@ from torch import nn
 
 from fsqa.data.texts import load_tasks
 from fsqa.engine import step
-from fsqa.engine.checkpoints import folder_checkpoint
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
 from fsqa.engine.loop import train
 from fsqa.engine.packing import Pack
+from fsqa.engine.pretrained import from_folder
 from fsqa.engine.smart import Teacher, adversarial_perturbation
 from fsqa.errors import FsqaError
-from fsqa.multitask.heads import Head
-from fsqa.multitask.model import MultitaskModel, load_encoder
-from fsqa.multitask.task import RoundRobin
+from fsqa.models.multitask.heads import Head
+from fsqa.models.multitask.model import MultitaskModel, load_encoder
+from fsqa.models.multitask.task import RoundRobin
 from fsqa.params import Training
 
 KINDS = {"binary": ["match"], "multi-class": ["topic"], "regression": ["length"], "span": None}
@@ -44,7 +44,7 @@ def make(tiny, tiny_base, tmp_path):
 
 def multitask_pair(folder, tasks, train_layers, runtime):
     data = load_tasks(json.dumps(tasks))
-    encoder, tokenizer = load_encoder(folder_checkpoint("", folder), runtime)
+    encoder, tokenizer = load_encoder(from_folder("", folder), runtime)
     torch.manual_seed(0)
     model = MultitaskModel(encoder, tokenizer, [Head.fitted(*d) for d in data.items()], 128)
     tokens = {

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from fsqa.data.examples import Example
 from fsqa.engine.packing import Pack
+from fsqa.models.qa.answers import Answer, Decoding, decode, find_answers, summaries
+from fsqa.models.qa.lengths import FLAT, answer_lengths, fitted_prior, usual_limit
+from fsqa.models.qa.scores import best_null_threshold, score_answer
+from fsqa.models.qa.spans import span_sums, top_spans
+from fsqa.models.qa.windows import NO_ANSWER, cut_windows
 from fsqa.params import Windowing
-from fsqa.qa.answers import Answer, Decoding, decode, find_answers, summaries
-from fsqa.qa.lengths import FLAT, answer_lengths, fitted_prior, usual_limit
-from fsqa.qa.scores import best_null_threshold, score_answer
-from fsqa.qa.spans import span_sums, top_spans
-from fsqa.qa.windows import NO_ANSWER, cut_windows
 
 SMALL = Windowing(max_length=32, overlap=8)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from fsqa.jobs.promote import objections
+from fsqa.registry.promotion import failed_checks
 from fsqa.stats.bootstrap import Estimate, Scores, weighted_mean
 from fsqa.stats.comparison import compare, paired
 from fsqa.stats.selection import Selection
@@ -120,14 +120,14 @@ def test_the_paired_interval_holds_and_the_gate_seldom_passes_an_equal_model(pas
         (old, new), passage = simulated(rng, 2, passages)
         table = compare(*(both := (rows(old, passage), rows(new, passage))))
         covered.append(table[-1]["gain"]["low"] <= 0 <= table[-1]["gain"]["high"])
-        passed.append(not objections(*both, table))
+        passed.append(not failed_checks(*both, table))
     assert 0.87 <= np.mean(covered) <= 0.96
     assert np.mean(passed) <= 0.1
 
 
 def verdict(old, new, *layout):
     both = rows(old, *layout), rows(new, *layout)
-    return objections(*both, compare(*both))
+    return failed_checks(*both, compare(*both))
 
 
 def test_the_gate_objects_to_a_worse_domain_and_to_too_few_passages():

@@ -2,6 +2,8 @@
 
 import json
 import sqlite3
+import subprocess
+import sys
 import tarfile
 from contextlib import closing
 from pathlib import Path
@@ -10,10 +12,10 @@ import pytest
 from conftest import ROOT, refusal
 
 import fsqa
-from fsqa.sweep.record import read_records
-from fsqa.sweep.storage import Storage
-from fsqa.tracking.load_check import load_failure
-from fsqa.tracking.models import find_saved
+from fsqa.registry.load_check import load_failure
+from fsqa.study.metadata import read_studies
+from fsqa.study.storage import Storage
+from fsqa.tracking.weights import find_saved
 
 RELEASES = sorted((ROOT / "tests/stored").glob("*.tar.xz"))
 
@@ -87,6 +89,18 @@ def test_a_releases_workspace_opens_whole_and_its_study_continues(archive):
         assert_holds(found, json.loads(expected.read_text()))
 
 
+def test_a_stored_version_loads_through_mlflow_beside_this_fsqa():
+    unpack(RELEASES[-1])
+    script = """
+import fsqa, mlflow.pyfunc, pandas
+asked = {"question": "ETA?", "context": "In May."}
+[expected] = fsqa.predict("models:/reader@champion", **asked)
+served = mlflow.pyfunc.load_model("models:/reader@champion").predict(pandas.DataFrame([asked]))
+assert served.answer[0] == expected["answer"]
+"""
+    subprocess.check_call([sys.executable, "-c", script])
+
+
 def test_a_finished_study_gets_the_present_estimates_and_keeps_its_model():
     unpack(ROOT / "tests/stored/0.1.1.tar.xz")
     models, shown = fsqa.list_models(), fsqa.show_study("gaps")
@@ -119,7 +133,7 @@ def test_a_newer_format_is_refused():
     with closing(sqlite3.connect(".fsqa/catalog.db")) as db:
         db.execute("pragma user_version = 99")
     assert "upgrade" in refusal(fsqa.list_projects)
-    record = read_records(storage := Storage())["reader"]
-    record.format = 99
-    record.save(storage)
+    metadata = read_studies(storage := Storage())["reader"]
+    metadata.format = 99
+    metadata.save(storage)
     assert "upgrade" in refusal(fsqa.show_study, "reader")

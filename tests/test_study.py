@@ -6,12 +6,12 @@ import pytest
 from conftest import DOMAINS, SAMPLE, cli, refusal
 
 import fsqa
-from fsqa.jobs import workbench
+from fsqa.models import cache
 from fsqa.stats.wording import caveats
-from fsqa.sweep.pruning import EPOCHS, FIRST_LOSS, make_pruner
+from fsqa.study.pruning import EPOCHS, FIRST_LOSS, make_pruner
 from fsqa.tracking import store
-from fsqa.tracking.results import kept_scores
 from fsqa.tracking.runs import Run, all_runs
+from fsqa.tracking.scores import kept_scores
 
 
 def configs(results):
@@ -62,9 +62,9 @@ def test_a_trial_can_be_repeated_from_its_parameters(study_file):
 def test_trials_share_one_model_and_one_scoring_of_epoch_zero(study_file, monkeypatch):
     calls = []
     for name in ("load_base", "cut_windows", "find_answers"):
-        real = getattr(workbench, name)
+        real = getattr(cache, name)
         monkeypatch.setattr(
-            workbench, name, lambda *a, n=name, f=real, **k: calls.append(n) or f(*a, **k)
+            cache, name, lambda *a, n=name, f=real, **k: calls.append(n) or f(*a, **k)
         )
     fsqa.run_study(study_file({"epochs": 1}, trials=3))
     assert sorted(calls) == ["cut_windows", "cut_windows", "find_answers", "load_base"]

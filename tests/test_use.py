@@ -13,7 +13,6 @@ from conftest import DOMAINS, SAMPLE, answers, cli, eventually, free_port, refus
 
 import fsqa
 from fsqa.engine.packing import Pack
-from fsqa.jobs import predict
 
 DEV = SAMPLE / "dev"
 
@@ -89,7 +88,7 @@ def test_predictions_stream_in_order_into_each_format(quick, monkeypatch):
     assert json.loads(cli("predict", model, "--data", DEV, "--json").stdout) == close(expected)
     clash = cli("predict", model, "--data", DEV, "--json", "--format", "csv", status=2)
     assert "--format csv does not" in clash.stderr and not clash.stdout
-    monkeypatch.setattr(predict, "_EXAMPLES_AT_ONCE", 7)
+    monkeypatch.setattr("fsqa.serving.predict._EXAMPLES_AT_ONCE", 7)
     for name, kind in (("a.json", None), ("a.jsonl", None), ("a.csv", None), ("s.json", "squad")):
         assert fsqa.save_predictions(model, DEV, output=name, format=kind)["count"] == len(expected)
     assert json.loads(Path("a.json").read_text()) == close(expected)

@@ -9,7 +9,7 @@ from conftest import eventually, is_gone, refusal, started
 
 import fsqa
 from fsqa.errors import redact
-from fsqa.sweep.pools import Job, local_seats
+from fsqa.study.pools import Job, local_slots
 from fsqa.tracking import store
 from fsqa.tracking.runs import all_runs
 
@@ -79,10 +79,10 @@ def test_a_file_in_the_working_folder_does_not_stand_in_for_a_library(study_file
 
 
 def test_workers_take_the_gpus_in_turn_and_divide_the_threads():
-    seats = list(local_seats(3, ["4", "7"], threads=16).values())
-    assert [seat["CUDA_VISIBLE_DEVICES"] for seat in seats] == ["4", "7", "4"]
-    assert {seat["OMP_NUM_THREADS"] for seat in seats} == {"5"}
-    assert [seat["OMP_NUM_THREADS"] for seat in local_seats(3, [], threads=2).values()] == ["1"] * 3
+    slots = list(local_slots(3, ["4", "7"], threads=16).values())
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in slots] == ["4", "7", "4"]
+    assert {slot["OMP_NUM_THREADS"] for slot in slots} == {"5"}
+    assert [slot["OMP_NUM_THREADS"] for slot in local_slots(3, [], threads=2).values()] == ["1"] * 3
 
 
 def test_settings_that_cannot_work_are_refused_up_front(study_file):

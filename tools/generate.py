@@ -3,13 +3,14 @@
 import json
 import re
 import tomllib
+import typing
 from pathlib import Path
 
+import yaml
 from sample import DOMAINS, sample
 
 from fsqa.data.squad import squad_document
-from fsqa.params import ENTRY_POINTS
-from fsqa.tracking.project import mlproject
+from fsqa.recipes import RECIPES
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "Written by `make generate`; do not edit."
@@ -29,6 +30,72 @@ def conda_yaml() -> str:
     )
 
 
+def mlproject() -> str:
+    """MLflow checks no types, so all are strings and fsqa checks them."""
+    entry_points = {}
+    for name, (params, _) in RECIPES.items():
+        parameters = {
+            key: {"type": "string"}
+            | ({} if f.is_required() else {"default": "" if f.default is None else str(f.default)})
+            for key, f in params.model_fields.items()
+        }
+        options = " ".join(f"--{key.replace('_', '-')} {{{key}}}" for key in parameters)
+        # Not the `fsqa` script: a cached environment could hold a stale copy of the package.
+        entry_points[name] = {
+            "parameters": parameters,
+            "command": f"python -m fsqa {name} {options}",
+        }
+    settings = {"name": "fsqa", "conda_env": "conda.yaml", "entry_points": entry_points}
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, width=96)
+
+
+# What Python callers may give, where that is more than the type of the checked value.
+ACCEPTED = dict.fromkeys(("train", "dev", "test", "experts"), "Paths")
+ACCEPTED |= dict.fromkeys(("model", "augment_model", "output"), "str | Path")
+ACCEPTED["tasks"] = "str | Path | dict[str, Any]"
+API = """
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from fsqa.recipes import run_recipe
+
+Paths = str | Path | Sequence[str | Path]
+"""
+
+
+def keyword(name, field) -> str:
+    kind = field.annotation
+    if name in ACCEPTED:
+        kind = ACCEPTED[name] + (" | None" if field.default is None else "")
+    elif typing.get_origin(kind) is typing.Union:  # An annotated string, or None.
+        kind = "str | None"
+    else:
+        kind = kind.__name__ if isinstance(kind, type) else str(kind).removeprefix("typing.")
+    default = "" if field.is_required() else f" = {field.default!r}"
+    return f"    {name}: {kind}{default},\n".replace("'", '"')
+
+
+def api() -> str:
+    text = f'"""The entry points as functions. {NOTICE}"""\n{API}'
+    for name, (params, _) in RECIPES.items():
+        keywords = "".join(keyword(*item) for item in params.model_fields.items())
+        text += (
+            f"\n\ndef {name.replace('-', '_')}(\n    *,\n{keywords}) -> dict[str, Any]:\n"
+            f'    """{params.__doc__}\n\n'
+            f"    Gives the `run_id`, `params` and `metrics`. See `fsqa {name} --help`.\n"
+            f'    """\n    return run_recipe("{name}", locals())\n'
+        )
+    return text
+
+
+def stub() -> str:
+    """The list of public names, with the entry points at its top."""
+    names = sorted(name.replace("-", "_") for name in RECIPES)
+    others = re.sub(r"from \.api .*\n", "", (ROOT / "fsqa/__init__.pyi").read_text())
+    return "".join(f"from .api import {name} as {name}\n" for name in names) + others
+
+
 def reference() -> str:
     lines = [
         f"<!-- {NOTICE} -->\n# Entry points\n",
@@ -36,7 +103,7 @@ def reference() -> str:
         "command line, `-P augment_count=` for `mlflow run`, and the same name in a study file or",
         "in Python.",
     ]
-    for name, params in ENTRY_POINTS.items():
+    for name, (params, _) in RECIPES.items():
         lines += [f"\n## {name}\n\n{params.__doc__}\n", "| parameter | default | meaning |"]
         lines.append("| --- | --- | --- |")
         for key, field in params.model_fields.items():
@@ -50,6 +117,8 @@ def generated() -> dict[str, str]:
     files = {
         "MLproject": f"# {NOTICE}\n{mlproject()}",
         "conda.yaml": conda_yaml(),
+        "fsqa/api.py": api(),
+        "fsqa/__init__.pyi": stub(),
         "docs/entry-points.md": reference(),
     }
     for domain in DOMAINS:

@@ -6,22 +6,22 @@ from typing import Annotated
 
 import typer
 
-import fsqa
 from fsqa.cli.options import option_for
 from fsqa.cli.output import Json, emit, render_run
-from fsqa.params import ENTRY_POINTS, EntryPoint
+from fsqa.params.types import Strict
+from fsqa.recipes import RECIPES, run_recipe
 
 
 def add_entry_points(app: typer.Typer) -> None:
-    for name, params in ENTRY_POINTS.items():
-        app.command(name, help=params.__doc__, rich_help_panel="Entry points")(_command(params))
+    for name, (params, _) in RECIPES.items():
+        app.command(name, help=params.__doc__, rich_help_panel="Entry points")(
+            _command(name, params)
+        )
 
 
-def _command(params: type[EntryPoint]) -> Callable[..., None]:
+def _command(recipe: str, params: type[Strict]) -> Callable[..., None]:
     def command(as_json: Json, **options: str | None) -> None:
-        params.parse(options)  # Fails before the slow imports.
-        job = getattr(fsqa, params.entry_point.replace("-", "_"))
-        emit(job(**options), as_json, render_run)
+        emit(run_recipe(recipe, options), as_json, render_run)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [

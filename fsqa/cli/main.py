@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 import fsqa
-from fsqa.cli import data, model, options, project, runs, study, use
+from fsqa.cli import data, inference, model, options, project, runs, study
 from fsqa.cli.entry_points import add_entry_points
 from fsqa.cli.terminal import err, printable, reporting
 from fsqa.errors import FsqaError, InputError, describe, is_outage, redact
 from fsqa.interrupts import handle_interrupts
+from fsqa.processes import tune_process
 
 _BAD_PATHS = (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 
@@ -24,7 +25,7 @@ app.add_typer(project.app, name="project", rich_help_panel="Studies")
 app.add_typer(data.app, name="data", rich_help_panel="Studies")
 app.command(rich_help_panel="Studies")(runs.gc)
 add_entry_points(app)
-app.add_typer(use.app)
+app.add_typer(inference.app)
 app.add_typer(model.app, name="model", rich_help_panel="Models")
 
 
@@ -56,6 +57,7 @@ def _options(
 
 
 def main() -> None:
+    tune_process()
     handle_interrupts()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -64,7 +66,7 @@ def main() -> None:
         if isinstance(error, (FsqaError, *_BAD_PATHS)):
             message = f"error: {error}"
         elif is_outage(error):
-            message = f"error: {describe(error)}\nOnce that is mended, the same command continues."
+            message = f"error: {describe(error)}\nFix that, and the same command will continue."
         else:
             message = traceback.format_exc()
         err.print(printable(redact(message)), style="red")

@@ -34,7 +34,7 @@ def list_(as_json: Json = False) -> None:
     rows = (
         (v["name"], v["version"], ", ".join(v["aliases"]), v["gate"], v["run_id"]) for v in found
     )
-    emit(found, as_json, lambda _: table(["model", "version", "aliases", "gate", "run"], rows))
+    emit(found, as_json, lambda _: table(["model", "version", "aliases", "promotion", "run"], rows))
 
 
 @app.command()
@@ -88,7 +88,7 @@ def serve(
     precision: options.Precision = None,
 ) -> None:
     """Answer HTTP requests on 127.0.0.1."""
-    fsqa.serve_model(model, port, gate, abstain, device=device, precision=precision)
+    fsqa.serve_model(model, port, gate, abstain=abstain, device=device, precision=precision)
 
 
 def render_decision(decision: dict[str, Any], *, with_table: bool = True) -> None:

@@ -48,7 +48,9 @@ def remove(name: Name, as_json: Json = False) -> None:
 @app.command()
 def run(
     name: Name,
-    entry_point: Annotated[str, typer.Argument(help="One of its own.", metavar="ENTRY_POINT")],
+    entry_point: Annotated[
+        str, typer.Argument(help="One of the project's entry points.", metavar="ENTRY_POINT")
+    ],
     params: Annotated[
         list[str] | None, typer.Option("-P", metavar="KEY=VALUE", help="A parameter.")
     ] = None,
@@ -58,8 +60,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run one of a project's entry points."""
-    for param in (param for param in params or () if "=" not in param):
-        raise InputError(f"-P {param}: expected KEY=VALUE")
+    if malformed := [param for param in params or () if "=" not in param]:
+        raise InputError(f"-P {malformed[0]}: expected KEY=VALUE")
     values = dict(param.split("=", 1) for param in params or ())
     emit(fsqa.run_project(name, entry_point, values, env_manager), as_json, render_run)
 

@@ -54,7 +54,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a study, or continue it."""
-    where = {"workers": workers, "storage": storage, "scheduler": scheduler}
+    where: dict[str, Any] = {"workers": workers, "storage": storage, "scheduler": scheduler}
     try:
         results = fsqa.run_study(study, overrides or (), data_dir, **where, dry_run=dry_run)
     except KeyboardInterrupt:
@@ -173,7 +173,7 @@ def _render_outcome(results: dict[str, Any]) -> None:
     for caveat in caveats(results):
         say(caveat)
     if decision := results["promotion"]:
-        say("\nThe promotion gate")
+        say("\nPromotion")
         render_decision(decision, with_table=decision["table"] != tested)
     if results["model"]:
         say(f"\nModel:  {_address(results['model'])}")

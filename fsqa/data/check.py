@@ -27,12 +27,14 @@ _LABELS_SHOWN = 20
 Checked = tuple[dict[str, Any], list[str]]
 
 
-def check_data(*paths: str | Path, **options: str | None) -> dict[str, Any]:
-    """`paths` are data files, folders, URLs or tasks files. `options`: `encoding`, `columns`.
+def check_data(
+    *paths: str | Path, encoding: str | None = None, columns: str | None = None
+) -> dict[str, Any]:
+    """Reads data files, folders, URLs or tasks files as training would, and says what is in them.
 
     `examples` counts what training would use, or all of a file that has no labels.
     """
-    settings = FileOptions.parse(options)
+    settings = FileOptions.parse({"encoding": encoding, "columns": columns})
     sources = dict.fromkeys(source for path in paths for source in list_files(str(path)))
     checked = [found for source in sources for found in _check(source, settings)]
     keys = [(report["path"], set(keys)) for report, keys in checked]

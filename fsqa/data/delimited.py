@@ -17,8 +17,6 @@ _DELIMITERS = "\t,;|"
 HEADER_LINES = 20
 _LINE_CHARACTERS = 16 * limits.TEXT_CHARACTERS
 
-csv.field_size_limit(_LINE_CHARACTERS)
-
 
 class SemicolonRow(dict[str, str]):
     """Spreadsheets that part cells with semicolons write decimals with commas."""
@@ -73,7 +71,7 @@ def _find_header(file: File, wanted: Collection[str]) -> _Layout:
 
 
 def _layout(number: int, line: str, delimiter: str, wanted: Collection[str]) -> _Layout:
-    cells = next(csv.reader([line], delimiter=delimiter), [])
+    cells = _next_row(csv.reader([line], delimiter=delimiter)) or []
     header = [cell.strip('" ') for cell in cells]
     width = max((at for at, name in enumerate(header, 1) if count_known([name], wanted)), default=0)
     spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
@@ -106,7 +104,7 @@ def _rows(file: File, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(body, delimiter=layout.delimiter, strict=True, **dialect)
     header, line = layout.header, layout.header_line + 1
     try:
-        for cells in reader:
+        for cells in iter(partial(_next_row, reader), None):
             if "".join(cells).strip() and [cell.strip("\ufeff ") for cell in cells] != header:
                 if len(cells) < layout.width or "".join(cells[len(header) :]).strip():
                     cause = f"has {len(cells)} cells, and the header has {len(header)}"
@@ -115,3 +113,12 @@ def _rows(file: File, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
             line = layout.header_line + reader.line_num + 1
     except csv.Error as error:
         raise at(file, f"line {line}", f"a quote is out of place ({error})") from None
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """The limit on a cell's size is the whole process's, so it is raised only for the moment."""
+    before = csv.field_size_limit(_LINE_CHARACTERS)
+    try:
+        return next(reader, None)
+    finally:
+        csv.field_size_limit(before)

@@ -13,6 +13,8 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class Example:
+    """A question about a passage, with its answers if it is labelled."""
+
     question: str
     context: str
     id: str = ""

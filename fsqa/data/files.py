@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import logging
+import os
 import re
 import unicodedata
 import zlib
@@ -11,14 +12,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import NamedTemporaryFile
 from typing import TextIO
 from urllib.parse import unquote, urlsplit
 
 from fsqa.data import limits
 from fsqa.data.downloads import download
 from fsqa.errors import DISK_FULL, InputError
-from fsqa.folders import locate
+from fsqa.folders import locate, written_whole
 from fsqa.params.types import split_paths
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def _inside(folder: Path) -> list[Path]:
     visible = sorted(path for path in folder.iterdir() if not _HIDDEN.fullmatch(path.name))
     folders = ", ".join(path.name for path in visible if path.is_dir())
     if not (files := [path for path in visible if not path.is_dir()]):
-        raise InputError(f"{folder}: holds no files" + f", only {folders}" * bool(folders))
+        raise InputError(f"{folder}: holds no files" + (f", only {folders}" if folders else ""))
     if folders:
         log.warning("%s: the folders inside it are not read: %s", folder, folders)
     return files
@@ -127,10 +128,15 @@ def opened(source: Source, encoding: str = "utf-8") -> Iterator[File]:
 def replacing(
     output: str | Path, is_earlier_output: Callable[[Path], bool], inputs: Iterable[Source] = ()
 ) -> Iterator[Path]:
-    """A draft that takes the place of `output` once the block ends well.
+    """A draft that takes the place of `output` once the block ends well."""
+    with written_whole(require_replaceable(output, is_earlier_output, inputs)) as draft:
+        yield draft
 
-    A file that is there already must be empty, or one that `is_earlier_output` recognises.
-    """
+
+def require_replaceable(
+    output: str | Path, is_earlier_output: Callable[[Path], bool], inputs: Iterable[Source] = ()
+) -> Path:
+    """A file that is there already must be empty, or one that `is_earlier_output` recognises."""
     path = Path(output).expanduser().resolve()
     if path.exists() and not path.is_file():
         raise InputError(f"output: {path} is not a file")
@@ -141,14 +147,9 @@ def replacing(
             f"output: {path} exists, and is not an earlier output of this command; "
             "give another name, or delete it first"
         )
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(dir=path.parent, prefix=".")
-    except OSError as error:
-        raise InputError(f"output: cannot write {path}: {error.strerror}") from None
-    with scratch as folder:
-        yield (draft := Path(folder, path.name))
-        draft.replace(path)
+    if not os.access(next(folder for folder in path.parents if folder.exists()), os.W_OK | os.X_OK):
+        raise InputError(f"output: cannot write {path}, as its folder is not writable")
+    return path
 
 
 def require_size(source: object, verb: str, size: int, limit: int) -> None:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
@@ -52,6 +52,10 @@ class Split(BaseSplit[Example]):
     @cached_property
     def domains(self) -> list[str]:
         return list(by_domain(self.examples))
+
+    @property
+    def has_unanswerable(self) -> bool:
+        return any(example.unanswerable for example in self.examples)
 
 
 S = TypeVar("S", bound=BaseSplit[Any])
@@ -164,3 +168,11 @@ def set_aside(split: Split, share: float, purpose: str) -> tuple[Split, Split]:
     if copies := len(split.examples) - len(kept) - len(moved):
         log.info("%s: %d copies of %s questions are skipped", split.source, copies, purpose)
     return replace(split, examples=kept, skipped=split.skipped + copies), Split(split.source, moved)
+
+
+def require_routable(domains: Sequence[str], dev: Split) -> None:
+    if not set(domains) & set(dev.domains):
+        raise InputError(
+            f"a mixture is chosen domain by domain, but train has {', '.join(domains)} and dev "
+            f"has {', '.join(dev.domains)}; give the files the same names, or a `domain` field"
+        )

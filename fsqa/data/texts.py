@@ -31,6 +31,8 @@ _DECIMAL = re.compile(r"^-?\d+([.,])\d+$")
 
 @dataclass(frozen=True)
 class TextExample:
+    """A text or a pair of texts in a task, with its label if it has one."""
+
     task: str
     # One text, or a pair.
     texts: tuple[str, ...]
@@ -154,8 +156,8 @@ def file_texts(
         for place, record in text_records(file, wanted):
             try:
                 cells = {name: record[column] for name, column in columns_of(tuple(record)).items()}
-                for name in (name for name in spec.text if name not in cells):
-                    raise ValueError(_no_column(name, record))
+                if missing := [name for name in spec.text if name not in cells]:
+                    raise ValueError(_no_column(missing[0], record))
                 texts = tuple(mended(text_of(cells[name], name)).strip() for name in spec.text)
                 cell = mended(text_of(unformatted(cells.get(spec.label)), spec.label)).strip()
                 comma = isinstance(record, SemicolonRow)

@@ -1,10 +1,6 @@
 """Where, and in what precision, the arithmetic runs."""
 
-import ctypes
-import os
-import platform
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import psutil
@@ -55,26 +51,7 @@ def choose_runtime(hardware: Hardware) -> Runtime:
     best = next(kind for kind, count in counts.items() if count)
     device = torch.device(best if hardware.device == "auto" else hardware.device)
     if (device.index or 0) >= counts[device.type]:
-        raise InputError(f"device: this machine has no {hardware.device}")
-    if device.type == "cpu":
-        _reuse_freed_memory()
-        _keep_few_kernels()
+        raise InputError(f"device: this machine has no {hardware.device}; use auto or cpu")
     native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     bf16 = native_bf16 if hardware.precision == "auto" else hardware.precision == "bf16"
     return Runtime(device, bf16 and not hardware.needs_fp32)
-
-
-def _keep_few_kernels() -> None:
-    """oneDNN keeps a kernel per shape, and nearly every pack has a new one: gigabytes, in time."""
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "64")
-
-
-@cache
-def _reuse_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, so every step would fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_max, 0)

@@ -6,6 +6,8 @@ Its stages are the embedding block and then each layer. The first `frozen` of th
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from fsqa.engine import attention
+from fsqa.engine.architectures import architecture_of
 from fsqa.engine.devices import Runtime
 from fsqa.engine.dropout import use_cheap_dropout
 from fsqa.engine.packing import Pack, Tokens, packs
@@ -21,7 +24,6 @@ from fsqa.errors import InputError
 
 log = logging.getLogger(__name__)
 
-PACKED_TYPES = {"bert", "camembert", "distilbert", "roberta", "xlm-roberta"}
 _SMALLEST_BUDGET = 64
 
 
@@ -29,13 +31,21 @@ class Encoder(ABC):
     def __init__(self, model: PreTrainedModel, runtime: Runtime) -> None:
         use_cheap_dropout(model)
         self.model = model
-        self.runtime = runtime
+        self.architecture = architecture_of(model)
+        self.runtime = (
+            replace(runtime, bf16=False) if self.architecture.overflows_in_bf16 else runtime
+        )
         self.cache = TrunkCache()
         self.token_budget = runtime.token_budget
         self.depth: int = model.config.num_hidden_layers
         self.frozen = self.depth + 1
         lists = (m for m in model.modules() if isinstance(m, nn.ModuleList))
-        self.layers = next((list(m) for m in lists if len(m) == self.depth), [])
+        # Those that can be frozen one by one. ALBERT, whose layers share their weights, has none.
+        self.layers = (
+            []
+            if self.architecture.shared_layers
+            else next((list(m) for m in lists if len(m) == self.depth), [])
+        )
         self.takes_types = getattr(model.config, "type_vocab_size", 0) > 1
         # The RoBERTa family counts positions from just after the padding id.
         self.first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
@@ -44,9 +54,8 @@ class Encoder(ABC):
     def max_length(self) -> int:
         return getattr(self.model.config, "max_position_embeddings", 512) - self.first_position
 
-    @property
-    def trained_share(self) -> float:
-        return min((self.depth + 1 - self.frozen) / self.depth, 1)
+    def trained_share(self, frozen: int) -> float:
+        return min((self.depth + 1 - frozen) / self.depth, 1)
 
     def packs(self, sequences: Sequence[Tokens]) -> Iterator[tuple[list[int], Pack]]:
         return packs(sequences, self.runtime.device, self.token_budget)
@@ -98,6 +107,9 @@ class PackedEncoder(Encoder):
     def __init__(self, model: PreTrainedModel, runtime: Runtime) -> None:
         super().__init__(model, runtime)
         model.set_attn_implementation(attention.NAME)
+        shared = self.architecture.shared_layers
+        self._stack = shared(model) if shared else self.layers
+        self._projection = dict(model.named_modules()).get(self.architecture.projection)
 
     def trunk(self, pack: Pack) -> Tensor:
         if not self.frozen:
@@ -105,32 +117,24 @@ class PackedEncoder(Encoder):
         return self.cache.get(pack, self.frozen, self._run_frozen)
 
     def top(self, hidden: Tensor, pack: Pack, at: Tensor | None = None) -> Tensor:
-        layers = self.layers[max(self.frozen - 1, 0) :]
-        if at is None:
-            return self._run(layers, hidden, pack)
-        if not layers:
-            return hidden[at]
+        layers, run_at = self._stack[max(self.frozen - 1, 0) :], self.architecture.run_at
+        if at is None or not (layers and run_at):
+            states = self._run(layers, hidden, pack)
+            return states if at is None else states[at]
+        # After attention a layer works token by token, so the unread ones can be skipped.
         with self.runtime.autocast():
-            return self._run_at(layers[-1], self._run(layers[:-1], hidden, pack), pack, at).float()
-
-    def _run_at(self, layer: Any, hidden: Tensor, pack: Pack, at: Tensor) -> Tensor:
-        """After attention a layer works token by token, so the unread ones can be skipped."""
-        if self.model.config.model_type == "distilbert":
-            mixed = layer.attention(hidden[None], pack=pack)[0][:, at]
-            mixed = layer.sa_layer_norm(mixed + hidden[at])
-            return layer.output_layer_norm(layer.ffn(mixed) + mixed)[0]
-        mixed = layer.attention.self(hidden[None], pack=pack)[0][:, at]
-        return layer.feed_forward_chunk(layer.attention.output(mixed, hidden[at]))[0]
+            return run_at(layers[-1], self._run(layers[:-1], hidden, pack), pack, at).float()
 
     @torch.no_grad()
     def _run_frozen(self, pack: Pack) -> Tensor:
-        return self._run(self.layers[: self.frozen - 1], self._embed(pack), pack)
+        return self._run(self._stack[: self.frozen - 1], self._embed(pack), pack)
 
     def _embed(self, pack: Pack) -> Tensor:
         inputs = {"input_ids": pack.ids, "position_ids": pack.positions + self.first_position}
         if self.takes_types:
             inputs["token_type_ids"] = pack.types
-        return self.model.embeddings(**{k: v[None] for k, v in inputs.items()}).squeeze(0)
+        states = self.model.embeddings(**{k: v[None] for k, v in inputs.items()}).squeeze(0)
+        return self._projection(states) if self._projection else states
 
     def _run(self, layers: list[nn.Module], hidden: Tensor, pack: Pack) -> Tensor:
         hidden = hidden[None]
@@ -158,6 +162,55 @@ class PaddedEncoder(Encoder):
         return states if at is None else states[at]
 
 
+class CachedEncoder(PaddedEncoder):
+    """Runs the model's own forward pass twice: up to the first trained layer, and from it on."""
+
+    def trunk(self, pack: Pack) -> Tensor:
+        if not self.frozen:
+            return super().trunk(pack)
+        return self.cache.get(pack, self.frozen, self._run_frozen)
+
+    def top(self, hidden: Tensor, pack: Pack, at: Tensor | None = None) -> Tensor:
+        if not self.frozen:
+            return super().top(hidden, pack, at)
+        if not (trained := self.trained_modules()):
+            return hidden if at is None else hidden[at]
+        with (
+            self._skipping(self.layers[: self.frozen - 1]),
+            trained[0].register_forward_pre_hook(lambda _, args: (pack.pad(hidden), *args[1:])),
+        ):
+            return super().top(super().trunk(pack), pack, at)
+
+    @torch.no_grad()
+    def _run_frozen(self, pack: Pack) -> Tensor:
+        trained, inputs = self.trained_modules(), []
+        if not trained:
+            return super().top(super().trunk(pack), pack)
+        with (
+            self._skipping(trained),
+            trained[0].register_forward_pre_hook(lambda _, args: inputs.append(args[0])),
+        ):
+            super().top(super().trunk(pack), pack)
+        return pack.unpad(inputs[0]).float()
+
+    @contextmanager
+    def _skipping(self, layers: Sequence[Any]) -> Iterator[None]:
+        def skip(states: Tensor, *_: Any, **__: Any) -> Any:
+            return (states, None) if self.architecture.layers_give_tuples else states
+
+        for layer in layers:
+            layer.forward = skip
+        try:
+            yield
+        finally:
+            for layer in layers:
+                del layer.forward
+
+
 def wrap_encoder(model: PreTrainedModel, runtime: Runtime) -> Encoder:
-    packed = model.config.model_type in PACKED_TYPES
-    return (PackedEncoder if packed else PaddedEncoder)(model, runtime)
+    kinds: dict[str, Any] = {
+        "packed": PackedEncoder,
+        "cached": CachedEncoder,
+        "padded": PaddedEncoder,
+    }
+    return kinds[architecture_of(model).path](model, runtime)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from fsqa import progress
+from fsqa.engine.checkpoint import BestEpoch, Checkpointer, LoopState
 from fsqa.engine.learner import Learner
 from fsqa.engine.network import Network
-from fsqa.engine.resume import Keeper, Kept, LoopState
 from fsqa.engine.step import TERMS
 from fsqa.engine.task import EpochReport, Evaluation, Listener, Sample, Task
 from fsqa.errors import FsqaError
@@ -28,8 +28,8 @@ def train(
     params: Training,
     listeners: Iterable[Listener] = (),
     untrained: Evaluation | None = None,
-    keeper: Keeper | None = None,
-) -> Kept:
+    checkpointer: Checkpointer | None = None,
+) -> BestEpoch:
     """Trains `network` in place, and reports each epoch to the listeners, which may raise.
 
     `untrained` is epoch 0's evaluation, where the caller has it. The earlier epoch wins a tie.
@@ -40,9 +40,9 @@ def train(
         listener(first)
 
     torch.manual_seed(params.seed)
-    state = LoopState(Learner(network, task, params), Kept(first, network.snapshot()))
-    if keeper:
-        keeper.restore(state)
+    state = LoopState(Learner(network, task, params), BestEpoch(first, network.snapshot()))
+    if checkpointer:
+        checkpointer.restore(state)
     steps = params.steps_per_epoch or task.steps_per_pass
     batches = islice(task.batches(np.random.default_rng(params.seed)), state.epoch * steps, None)
     while state.epoch < params.epochs:
@@ -50,14 +50,14 @@ def train(
         figures = _train_epoch(state.learner, batches, state.epoch, steps)
         dev = task.evaluate(network)
         report = EpochReport(state.epoch, figures | dev.named("dev"), dev)
-        improved = report.metrics[params.select_by] > state.kept.report.metrics[params.select_by]
+        improved = report.metrics[params.select_by] > state.best.report.metrics[params.select_by]
         if improved or params.keep_epoch == "last":
-            state.kept = Kept(report, network.snapshot())
+            state.best = BestEpoch(report, network.snapshot())
         for listener in listeners:
             listener(report)
-        if keeper and state.epoch < params.epochs:
-            keeper.offer(state)
-    return state.kept
+        if checkpointer and state.epoch < params.epochs:
+            checkpointer.offer(state)
+    return state.best
 
 
 def _train_epoch(
@@ -91,7 +91,8 @@ def learning_rate(params: Training, step: int, total: int) -> float:
 
 
 def _require_finite(history: Tensor, epoch: int) -> None:
-    for step, term in (~history.isfinite()).nonzero()[:1].tolist():
+    if faults := (~history.isfinite()).nonzero().tolist():
+        step, term = faults[0]
         raise FsqaError(
             f"training diverged: {(*TERMS, 'the gradient')[term]} is {history[step, term].item()} "
             f"at step {step + 1} of epoch {epoch}; try a lower lr"

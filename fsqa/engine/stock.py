@@ -33,7 +33,7 @@ def require_stock_outputs(
     encoded = tokenizer.encode(text for pair in _PAIRS for text in pair)
     samples = [tokenizer.join(*(encoded[text].ids for text in pair))[0] for pair in _PAIRS]
     refusal = f"model {source!r}: fsqa cannot run its architecture, {model.config.model_type}"
-    advice = "use a model of the BERT, RoBERTa or ELECTRA families"
+    advice = "use one such as BERT, RoBERTa, ELECTRA, DeBERTa or ModernBERT"
     try:
         expected = [stock(model(**_inputs(model, sample)))[0] for sample in samples]
         encoder, pack = wrap_encoder(model.base_model, _CPU), Pack(samples, _CPU.device)

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from transformers import PreTrainedTokenizerBase
 
 from fsqa.engine.packing import Tokens
+from fsqa.errors import InputError
 
 _TEXTS_PER_CALL = 1024
+_MOST_UNREADABLE = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +54,20 @@ class Tokenizer:
                 encoded[text] = Encoded(np.array(result.ids, np.int32), offsets)
         return encoded
 
-    def unreadable_share(self, texts: Sequence[str]) -> float:
-        """Of a sample's tokens, those that are unknown or only a byte of a character."""
+    def require_readable(self, texts: Iterable[tuple[str, str]]) -> None:
+        """Refuses text in a script that the vocabulary lacks. Takes (domain or task, text)."""
+        groups: dict[str, list[str]] = {}
+        for name, text in texts:
+            groups.setdefault(name, []).append(text)
+        for name, group in groups.items():
+            if (share := self._unreadable_share(group)) > _MOST_UNREADABLE:
+                raise InputError(
+                    f"the model's vocabulary lacks {share:.0%} of the text of {name!r}; "
+                    "use a multilingual model, such as deepset/xlm-roberta-base-squad2"
+                )
+
+    def _unreadable_share(self, texts: Sequence[str]) -> float:
+        """The share of a sample's tokens that are unknown, or only a byte of a character."""
         sample = (text[:2000] for text in texts[:: len(texts) // 200 + 1] if not text.isascii())
         unknown, unreadable, total = self.pretrained.unk_token_id, 0, 0
         for encoded in self.encode(sample).values():

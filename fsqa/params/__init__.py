@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -31,7 +31,7 @@ class Hardware(Strict):
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(
         "auto",
-        description="auto is bf16 on a GPU that has it, unless that would lose smart_epsilon.",
+        description="auto is bf16 on a GPU that has it, unless smart_epsilon is under 0.01.",
     )
 
     @property
@@ -117,7 +117,7 @@ class Augmentation(Strict):
 
 
 class FileOptions(Strict):
-    encoding: Encoding = Field("utf-8", description="Of the text files, such as cp1252.")
+    encoding: Encoding = Field("utf-8", description="The encoding of text files, such as cp1252.")
     columns: Text | None = Field(
         None, description="Columns with unusual names, as in question=Frage,answer=Antwort."
     )
@@ -174,14 +174,8 @@ class Windowing(Strict):
         return self
 
 
-class EntryPoint(Strict):
-    entry_point: ClassVar[str]
-
-
-class AugmentParams(Hardware, Augmentation, TrainData, EntryPoint):
+class AugmentParams(Hardware, Augmentation, TrainData):
     """Write training questions and copies of them, each with one word replaced."""
-
-    entry_point = "augment"
 
     augment_count: CopyCount = with_default(Augmentation, "augment_count", 3)
     output: Text | None = Field(
@@ -189,17 +183,17 @@ class AugmentParams(Hardware, Augmentation, TrainData, EntryPoint):
     )
 
 
-class ExpertParams(Windowing, Augmentation, Training, QaData, EntryPoint):
+class ExpertParams(Windowing, Augmentation, Training, QaData):
     """Fine-tune a reader on one domain, or on several together."""
-
-    entry_point = "train-expert"
 
     batch_size: int = Field(16, ge=1, description="Windows in an optimiser step.")
     answerless_windows: int = Field(
-        2, ge=1, description="Of a question's windows without its answer, the most in an epoch."
+        2, ge=1, description="How many windows without its answer a question trains on in an epoch."
     )
     max_answer_length: Annotated[int | str, count_or("auto", least=1)] = Field(
-        "auto", description="In tokens. auto covers 99% of the training answers, and at least 30."
+        "auto",
+        description="The most tokens in an answer. "
+        "auto covers 99% of the training answers, and at least 30.",
     )
     decoder: Literal["auto", "expected_f1", "likeliest"] = Field(
         "auto",
@@ -218,10 +212,8 @@ class ExpertParams(Windowing, Augmentation, Training, QaData, EntryPoint):
     )
 
 
-class ComposeParams(Hardware, FileOptions, EntryPoint):
+class ComposeParams(Hardware, FileOptions):
     """Choose the best expert for each domain, and log them as one model."""
-
-    entry_point = "compose-moe"
 
     experts: Text | None = Field(None, description="Run ids of train-expert, comma-separated.")
     study: Text | None = Field(None, description="Take the winners of this study instead.")
@@ -244,10 +236,8 @@ class ComposeParams(Hardware, FileOptions, EntryPoint):
         return self
 
 
-class SmartParams(Training, EntryPoint):
+class SmartParams(Training):
     """Fine-tune one encoder on classification and regression tasks, with SMART if wanted."""
-
-    entry_point = "train-smart"
 
     tasks: Tasks = Field(description="A tasks file (YAML), or the mapping under its `tasks` key.")
     model: ModelName = with_default(Training, "model", DEFAULT_MODELS["encoder"])
@@ -257,20 +247,18 @@ class SmartParams(Training, EntryPoint):
     )
 
 
-ENTRY_POINTS: dict[str, type[EntryPoint]] = {
-    params.entry_point: params
-    for params in (AugmentParams, ExpertParams, ComposeParams, SmartParams)
-}
+# Those that say where a trainer's data is, and how it is read and divided.
+DATA_PARAMS = {*QaData.model_fields, "tasks"}
 
 # A stored run or study that predates a parameter goes on as it began: with the value given here,
 # or else with the default. So a new parameter whose default changes results needs an entry.
 _EARLIER_VALUES = {"decoder": "likeliest", "length_prior": "short", "answer_spans": "tokens"}
 
 
-def implied_values(entry_point: str, known: Collection[str]) -> dict[str, Any]:
+def implied_values(params: type[Strict], known: Collection[str]) -> dict[str, Any]:
     """Values for the parameters that a stored run or study, which has the `known` ones, lacks."""
     return {
         name: _EARLIER_VALUES.get(name, field.default)
-        for name, field in ENTRY_POINTS[entry_point].model_fields.items()
+        for name, field in params.model_fields.items()
         if name not in known and not field.is_required()
     }

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from fsqa.errors import located, redact, suggest
+from fsqa.errors import located, require_no_secret, suggest
 from fsqa.folders import locate
 
 DEFAULT_MODELS = {
@@ -60,11 +60,7 @@ def split_paths(text: str, root: Path = Path()) -> list[Path | str]:
     paths: list[Path | str] = []
     while pieces:
         if re.match(r"(https?|hf)://", url := pieces[0].strip()):
-            if redact(url) != url:
-                raise ValueError(
-                    f"{redact(url)} holds a secret, which every run would record; "
-                    "put it in ~/.netrc or HF_TOKEN, or download the file first"
-                )
+            require_no_secret(url, "put it in ~/.netrc or HF_TOKEN, or download the file first")
             paths.append(pieces.pop(0).strip())
             continue
         for count in range(len(pieces), 0, -1):

@@ -20,7 +20,7 @@ def total_name(names: Collection[str]) -> str:
 
 
 def digits_for(*scores: float) -> int:
-    """A reader's scores run to 100, and a task's to 1."""
+    """The decimals to show: a reader's scores run to 100, and a task's to 1."""
     return 2 if max(map(abs, scores), default=0) > 1 else 4
 
 
@@ -31,7 +31,8 @@ def with_interval(estimate: Mapping[str, Any] | None, digits: int, sign: str = "
         None if estimate[name] is None else f"{estimate[name]:{sign}.{digits}f}"
         for name in ("value", "low", "high")
     )
-    return f"{value} ({low} to {high})" if low and low != high else str(value)
+    same = estimate.get("verdict") == "no change"
+    return f"{value} ({low} to {high})" if low and not same else str(value)
 
 
 def comparison_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> Table:
@@ -51,8 +52,8 @@ def comparison_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> T
 
 
 def dev_table(rows: Sequence[Mapping[str, Any]], old: str, new: str = "model") -> Table:
-    """With no interval or verdict: on the examples that chose a model, they would mislead."""
-    unit = " F1" * (digits_for(*(row["new"] for row in rows)) == 2)
+    """A comparison with no interval or verdict, which on dev examples would mislead."""
+    unit = " F1" if digits_for(*(row["new"] for row in rows)) == 2 else ""
     headers, cells = comparison_table(rows, old + unit, new + unit)
     return [*headers[:4], "gain"], [[*row[:4], row[4].partition(" ")[0]] for row in cells]
 
@@ -72,10 +73,17 @@ def abstention_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> T
     ]
 
 
-def winners_table(results: Mapping[str, Any]) -> Table:
-    """Of a study that has corrected scores."""
+def with_overall(results: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Each search's winner by name, and then their whole, if there are several."""
     winners = [*results["best"].items(), (total_name(results["best"]), results["overall"])]
-    winners = [(name, best) for name, best in winners if best and best["corrected"] is not None]
+    return [(name, best) for name, best in winners if best]
+
+
+def winners_table(results: Mapping[str, Any]) -> Table:
+    """The winners that have corrected scores."""
+    winners = [
+        (name, best) for name, best in with_overall(results) if best["corrected"] is not None
+    ]
     digits = digits_for(*(best["value"] for _, best in winners))
     estimates = ["corrected (90% interval)", "gain (90% interval)", "verdict"]
     return ["", results.get("baseline", "base"), "winner", *estimates], [
@@ -124,9 +132,12 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
     """What a study's tables would otherwise leave a reader to guess."""
     winners, said = results["best"], []
     if kept := results["base_kept"]:
+        # Where bases are searched, the one that won may be another than the baseline.
+        gains = (best["gain"] for best in winners.values() if best["base_kept"])
+        base = "winner's base" if any(gain["value"] for gain in gains) else "base"
         said.append(
-            f"The base was kept, untrained, for {', '.join(kept)}: "
-            "training showed no gain once corrected for selection bias."
+            f"The {base} was kept, untrained, for {', '.join(kept)}: "
+            "training it showed no gain once corrected for selection bias."
         )
     uncorrected = [name for name, best in winners.items() if best["corrected"] is None]
     if uncorrected and results["entry_point"] in ("train-expert", "train-smart"):
@@ -144,7 +155,10 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
 def evidence_in_words(data: Mapping[str, Any]) -> str:
     said = f"Held-out data: {data['examples']:,} examples from {data['source']}."
     if data["left_out"]:
-        said += f" Left out, as a model was trained or chosen on them: {data['left_out']:,} more."
+        said += (
+            f" Another {data['left_out']:,} were left out: a model was trained or chosen on them."
+        )
     if data["uses"] > 1:
-        return f"{said} This is its use number {data['uses']}; each makes a lucky pass likelier."
-    return f"{said} This is its first use."
+        uses = f"They have judged {data['uses']} promotions"
+        return f"{said} {uses}, and each makes a false pass likelier."
+    return f"{said} This is the first promotion that they have judged."

@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import subprocess
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -13,7 +12,9 @@ import psutil
 
 import fsqa
 from fsqa.data.examples import digest
+from fsqa.errors import InputError
 from fsqa.folders import PACKAGE
+from fsqa.processes import git
 
 _LIBRARIES = ("mlflow", "optuna", "tokenizers", "torch", "transformers")
 # On a run or a logged model: the process that is writing it.
@@ -49,12 +50,9 @@ def code_tags() -> dict[str, str]:
     tags |= {f"fsqa.library.{name}": version(name) for name in _LIBRARIES}
     # An installed copy may lie inside some other project's checkout, whose commit says nothing.
     if (PACKAGE.parent / ".git").exists():
-        with suppress(OSError, subprocess.CalledProcessError):
-            tags["mlflow.source.git.commit"] = _git("rev-parse", "HEAD")
-            tags["mlflow.source.git.dirty"] = str(bool(_git("status", "--porcelain", "."))).lower()
+        with suppress(InputError):
+            tags["mlflow.source.git.commit"] = git(PACKAGE, "rev-parse", "HEAD")
+            tags["mlflow.source.git.dirty"] = str(
+                bool(git(PACKAGE, "status", "--porcelain", "."))
+            ).lower()
     return tags
-
-
-def _git(*arguments: str) -> str:
-    command = ["git", "--no-optional-locks", "-C", str(PACKAGE), *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()

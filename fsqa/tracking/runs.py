@@ -16,7 +16,6 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from fsqa.data.examples import digest
 from fsqa.errors import DamagedFile, InputError, redact, require_known
-from fsqa.params import implied_values
 from fsqa.tracking import store
 
 ENTRY_POINT = "mlflow.project.entryPoint"
@@ -53,7 +52,9 @@ class Run:
             return self._client.get_run(self.id)
         except MlflowException as error:
             if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-                raise InputError(f"there is no run {self.id!r} in this store") from None
+                raise InputError(
+                    f"there is no run {self.id!r}; `fsqa run list` shows them"
+                ) from None
             raise
 
     @property
@@ -83,13 +84,6 @@ class Run:
         params = self.read_json(CONFIG)["params"] if CONFIG in self.list_files() else data.params
         return {"run_id": self.id, "params": params, "metrics": data.metrics}
 
-    def stored_params(self) -> dict[str, Any]:
-        """The parameters that repeat it, those that fsqa has gained since included."""
-        config = self.read_json(CONFIG)
-        if "project" in config:
-            return config["params"]
-        return config["params"] | implied_values(config["entry_point"], config["params"])
-
     def set_status(self, status: str) -> None:
         if status == "RUNNING":
             self._client.update_run(self.id, status)
@@ -105,7 +99,7 @@ class Run:
             self._client.delete_tag(self.id, key)
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        """Skips those there already: `mlflow run` logs its own spelling, and refuses another."""
+        """Logs the new ones. MLflow refuses another spelling of one that `mlflow run` logged."""
         logged = self.fetch().data.params
         new = {k: v for k, v in params.items() if k not in logged and v is not None}
         self._client.log_batch(

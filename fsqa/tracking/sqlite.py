@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from filelock import FileLock
 
 from fsqa.errors import DamagedFile
+from fsqa.folders import written_whole
 
 SQLITE = "sqlite:///"
 
@@ -41,15 +42,11 @@ def open_database(path: Path, create_tables: Callable[[Path], None]) -> Path:
 
 def create_database(path: Path, create_tables: Callable[[Path], None]) -> None:
     """Makes a SQLite file that is whole or absent, whoever else tries and whenever it is killed."""
-    folder = path.with_name(f".{path.name}.draft")
     with FileLock(path.with_name(f".{path.name}.lock")):
         if not path.exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            create_tables(draft := folder / path.name)
-            _use_wal(draft)
-            draft.rename(path)
-            shutil.rmtree(folder)
+            with written_whole(path) as draft:
+                create_tables(draft)
+                _use_wal(draft)
         try:
             # For a store that `mlflow run` made. If it is busy now, the next command tries again.
             with suppress(sqlite3.OperationalError):

@@ -1,6 +1,5 @@
 """The MLflow store: which one, how it is made, and how its files are reached."""
 
-import logging
 import os
 import re
 import shlex
@@ -21,13 +20,12 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from mlflow.utils import get_results_from_paginated_fn
 
-from fsqa import folders
+from fsqa import folders, interrupts
 from fsqa.data.examples import digest
 from fsqa.errors import InputError, redact
-from fsqa.tracking.moved import ARTIFACTS, follow_move
+from fsqa.folders import written_whole
+from fsqa.tracking.relocate import ARTIFACTS, follow_move
 from fsqa.tracking.sqlite import is_read_only, open_database, sqlite_file, sqlite_url
-
-logging.getLogger("mlflow").setLevel(logging.WARNING)
 
 T = TypeVar("T")
 
@@ -68,6 +66,7 @@ def client(*, create: bool = False) -> MlflowClient:
     """Only a caller that is about to write may `create` the store."""
     path = database_file()
     if create:
+        interrupts.check()
         require_writable()
     elif not exists():
         raise InputError(f"there is no MLflow store at {path}; work in its folder or set FSQA_HOME")
@@ -199,11 +198,9 @@ def local_folder(uri: str) -> Path:
     folder = folders.cache() / folders.ARTIFACT_CACHE / digest(uri)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
-            draft = folder.with_suffix(".part")
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            repository.download_artifacts("", str(draft))
-            draft.rename(folder)
+            with written_whole(folder) as draft:
+                draft.mkdir()
+                repository.download_artifacts("", str(draft))
     return folder
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 
 from fsqa.errors import InputError, redact
-from fsqa.loopback import HOST, bound_socket
+from fsqa.processes import HOST, bound_socket
 from fsqa.tracking import store
 from fsqa.tracking.runs import WINNER, Run, safe_key
 

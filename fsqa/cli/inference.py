@@ -1,0 +1,98 @@
+"""`fsqa evaluate` and `fsqa predict`."""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Annotated, Any
+
+import typer
+
+import fsqa
+from fsqa.cli import options
+from fsqa.cli.output import Json, emit, say, table
+from fsqa.cli.terminal import printable
+from fsqa.data.predictions import Format
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Models")
+def evaluate(
+    model: options.Model,
+    data: Annotated[str, typer.Option(help="Labelled files, folders or URLs, or a tasks file.")],
+    split: options.Split = None,
+    gate: options.Gate = None,
+    abstain: options.Abstain = None,
+    encoding: options.Encoding = None,
+    columns: options.Columns = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on labelled data."""
+    given: dict[str, Any] = {
+        "encoding": encoding,
+        "columns": columns,
+        "device": device,
+        "precision": precision,
+    }
+    scores = fsqa.evaluate(model, data, split=split, gate=gate, abstain=abstain, **given)
+    emit(scores, as_json, _render_scores)
+
+
+@app.command(rich_help_panel="Models")
+def predict(
+    model: options.Model,
+    data: Annotated[str | None, typer.Option(help="Files, folders, URLs or a tasks file.")] = None,
+    question: Annotated[str | None, typer.Option(help="One question, in place of --data.")] = None,
+    context: Annotated[str | None, typer.Option(help="The passage that answers it.")] = None,
+    domain: Annotated[str | None, typer.Option(help="The domain of what is asked.")] = None,
+    task: Annotated[str | None, typer.Option(help="A multitask model's task.")] = None,
+    text: Annotated[str | None, typer.Option(help="One text, in place of --data.")] = None,
+    text_pair: Annotated[str | None, typer.Option(help="The second text of a pair.")] = None,
+    output: Annotated[Path | None, typer.Option(help="Write to this file.")] = None,
+    format: Annotated[
+        Format | None,
+        typer.Option(help="squad is an object of answers by id. Unset, the output's extension."),
+    ] = None,
+    split: options.Split = None,
+    gate: options.Gate = None,
+    abstain: options.Abstain = None,
+    encoding: options.Encoding = None,
+    columns: options.Columns = None,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    as_json: Json = False,
+) -> None:
+    """Answer questions, or label texts."""
+    asked: dict[str, Any] = {"question": question, "context": context, "domain": domain}
+    asked |= {"task": task, "text": text, "text_pair": text_pair, "split": split, "gate": gate}
+    asked |= {"encoding": encoding, "columns": columns, "device": device, "precision": precision}
+    asked["abstain"] = abstain
+    if output:
+        done = fsqa.save_predictions(model, data, output=output, format=format, **asked)
+        emit(done, as_json, lambda _: say(f"Wrote {done['count']:,} predictions to {output}"))
+        return
+    if as_json and format in ("csv", "jsonl"):
+        raise fsqa.InputError(f"--json prints one JSON document, and --format {format} does not")
+    if not (format or as_json):
+        found = fsqa.predict(model, data, **asked)
+        table(list(found[0]), (list(row.values()) for row in found))
+        return
+    from fsqa.serving.predict import print_predictions
+
+    # Printed at the end, so that a failure leaves no half document and the bar overwrites nothing.
+    with TemporaryFile("w+", encoding="utf-8", newline="") as spool:
+        print_predictions(model, data, asked, format or "json", spool)
+        spool.seek(0)
+        for line in spool:
+            text = line.rstrip("\r\n")
+            sys.stdout.write(printable(text) + line[len(text) :])
+
+
+def _render_scores(result: dict[str, Any]) -> None:
+    table(["metric", "value"], result["metrics"].items(), f"{result['count']} examples")
+    if result["trained_on"]:
+        say("Not held out: the model was trained on all of these, so these are training scores.")
+    elif chosen := result["chosen_on"]:
+        say(f"Not held out: {chosen:,} of these chose the model, so the scores are too high.")

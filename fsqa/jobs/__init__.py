@@ -1,1 +1,0 @@
-"""Parameters in, one tracked run or one answer out."""

@@ -1,0 +1,130 @@
+"""A mixture of readers as a `Model`."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+from fsqa.data.examples import Example
+from fsqa.data.questions import stream_questions, to_example
+from fsqa.data.splits import load_labelled
+from fsqa.engine.task import Evaluation
+from fsqa.errors import InputError
+from fsqa.models import FindBase
+from fsqa.models.qa.baselines import score_baseline
+from fsqa.models.qa.ensemble import Expert
+from fsqa.models.qa.mixture import Mixture
+from fsqa.models.qa.reader import Base
+from fsqa.models.qa.scores import score_answers
+from fsqa.models.qa.storage import KIND, export_experts, save_mixture
+from fsqa.params import FileOptions, Gate, Windowing
+from fsqa.stats.comparison import Rows
+from fsqa.stats.wording import BASE
+
+log = logging.getLogger(__name__)
+
+_SAMPLED_FOR_SCRIPT = 2048
+
+
+@dataclass(frozen=True)
+class QaModel(Mixture):
+    kind: ClassVar[str] = KIND
+    required_fields: ClassVar[tuple[str, str]] = ("question", "context")
+    optional_field: ClassVar[str] = "domain"
+    output_types: ClassVar[dict[str, str | None]] = {
+        **{"id": "string", "answer": "string", "start": "long", "end": "long"},
+        **{"score": "double", "expert": "string"},
+    }
+
+    # True of a reader that fsqa did not train, until the user says whether it may abstain.
+    abstains_where_scored: bool = False
+
+    def predict(self, examples: Sequence[Example]) -> list[dict[str, Any]]:
+        weights = self.weigh(examples)
+        return [
+            {"id": example.id, "answer": answer.text, "start": answer.start, "end": answer.end}
+            | {"score": answer.score, "expert": max(g, key=g.__getitem__).name}
+            for example, answer, g in zip(
+                examples, self.answer(examples, weights), weights, strict=True
+            )
+        ]
+
+    def evaluate(self, examples: Sequence[Example]) -> Evaluation:
+        gaps = {e.domain for e in examples if e.unanswerable and self.abstains_where_scored}
+        answers = zip(examples, self.answer(examples), strict=True)
+        return score_answers(
+            examples, [a.or_nothing(0) if e.domain in gaps else a for e, a in answers]
+        )
+
+    def baseline(self, examples: Sequence[Example], find_base: FindBase) -> tuple[str, Evaluation]:
+        return score_baseline(self, examples, find_base)
+
+    def defend(self, challenger: "QaModel", examples: Sequence[Example]) -> tuple[Rows, set[str]]:
+        # A lone expert's domain may be only a file's name, unless the data goes by such names too.
+        named = self.routes or {example.domain for example in examples} & set(challenger.domains)
+        return self.evaluate(examples).rows, set(self.domains if named else ()) - set(
+            challenger.domains
+        )
+
+    def configured(self, gate: Gate | None, abstain: bool | None) -> "QaModel":
+        def change(expert: Expert) -> Expert:
+            # At a threshold of 0, it abstains where its own logits favour no answer.
+            threshold = (expert.decoding.null_threshold or 0.0) if abstain else None
+            return replace(expert, decoding=replace(expert.decoding, null_threshold=threshold))
+
+        model = replace(self, gate=gate or self.gate)
+        return (
+            model
+            if abstain is None
+            else replace(model.with_experts(change), abstains_where_scored=False)
+        )
+
+    def example(self, request: Mapping[str, Any], default_id: str) -> Example:
+        return to_example(request, default_id)
+
+    def sample_request(self) -> dict[str, str]:
+        domain = next(iter(self.routes), "")
+        return {"question": "What is it?", "context": "It is a test.", "domain": domain}
+
+    def read_labelled(self, data: str, splits: Sequence[str], files: FileOptions) -> list[Example]:
+        return self._checked_for_script(load_labelled(data, options=files).examples)
+
+    def read_unlabelled(
+        self, data: str, given: Mapping[str, str], split: str, files: FileOptions
+    ) -> Iterable[Example]:
+        if given.keys() - {"domain"}:
+            raise InputError("for a reader give either --data, or both --question and --context")
+        label: dict[str, Any] = {**given, "domain_from_file": False} if given else {}
+        examples = (replace(example, **label) for example in stream_questions(data, files))
+        return chain(
+            self._checked_for_script(list(islice(examples, _SAMPLED_FOR_SCRIPT))), examples
+        )
+
+    def _checked_for_script(self, examples: list[Example]) -> list[Example]:
+        try:
+            self.base.tokenizer.require_readable((e.domain, e.context) for e in examples)
+        except InputError as error:
+            log.warning("%s", error)
+        return examples
+
+    def save(self, folder: Path, *, standalone: bool) -> None:
+        save_mixture(self, folder, with_base=standalone)
+
+    def export(self, folder: Path) -> list[str]:
+        return export_experts(self, folder)
+
+
+def plain_reader(base: Base) -> QaModel:
+    """A pretrained reader as it came."""
+    if not base.answers_questions:
+        raise InputError(
+            f"model {base.source!r} is a bare encoder: train it with `fsqa train-expert` first"
+        )
+    length = min(Windowing().max_length, base.reader.encoder.max_length)
+    windowing, expert = (
+        Windowing(max_length=length, overlap=length // 3),
+        Expert(BASE, base.reader, base.decoding),
+    )
+    return QaModel(base, windowing, {}, expert, base.seen, abstains_where_scored=True)

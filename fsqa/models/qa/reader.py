@@ -1,0 +1,79 @@
+"""A transformers question-answering model as a network."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForQuestionAnswering, PreTrainedModel
+
+from fsqa.data.examples import Seen
+from fsqa.engine.architectures import architecture_of
+from fsqa.engine.devices import Runtime
+from fsqa.engine.encoder import wrap_encoder
+from fsqa.engine.network import Network
+from fsqa.engine.packing import Pack
+from fsqa.engine.pretrained import Pretrained, load_pretrained, load_tokenizer
+from fsqa.engine.stock import require_stock_outputs
+from fsqa.engine.tokenizer import Tokenizer
+from fsqa.errors import InputError
+from fsqa.models.qa.answers import Decoding
+from fsqa.models.qa.spans import PADDING
+
+
+def _qa_head(model: PreTrainedModel) -> nn.Sequential:
+    return nn.Sequential(*map(model.get_submodule, architecture_of(model).qa_head))
+
+
+class Reader(Network):
+    def __init__(self, model: PreTrainedModel, runtime: Runtime) -> None:
+        encoder = wrap_encoder(model.base_model, runtime)
+        super().__init__(model, encoder, _qa_head(model))
+
+    def top(self, hidden: Tensor, pack: Pack) -> Tensor:
+        """[B, L, 2]: start and end logits."""
+        return pack.pad(self.head(self.encoder.top(hidden, pack)), PADDING)
+
+
+@dataclass(frozen=True)
+class Base:
+    """The model that experts start from. Its weights never change."""
+
+    source: str
+    revision: str
+    reader: Reader
+    tokenizer: Tokenizer
+    # False for a bare encoder, whose head is random.
+    answers_questions: bool
+    # Known only where fsqa trained it.
+    seen: Seen = field(default_factory=Seen)
+    decoding: Decoding = field(default_factory=Decoding)
+
+    def student(self, train_layers: int | str, seed: int) -> Reader:
+        """A copy to train."""
+        frozen = self.reader.encoder.frozen_for(train_layers, adapting=self.answers_questions)
+        reader = self.reader.fork(frozen)
+        if not self.answers_questions:
+            torch.manual_seed(seed)
+            *_, weight, bias = reader.head.parameters()
+            nn.init.normal_(weight, std=0.02)
+            nn.init.zeros_(bias)
+        return reader
+
+
+def load_base(pretrained: Pretrained, runtime: Runtime, *, check: bool = True) -> Base:
+    """`check` is for a model that is new to fsqa. A stored one goes on as it was trained."""
+    model, has_head = load_pretrained(AutoModelForQuestionAnswering, pretrained)
+    if not hasattr(model, architecture_of(model).qa_head[-1]) or model.config.is_encoder_decoder:
+        raise InputError(
+            f"model {pretrained.source!r}: cannot be a reader; use an encoder such as BERT"
+        )
+    tokenizer = load_tokenizer(pretrained)
+    if check:
+        require_stock_outputs(
+            pretrained.source,
+            model,
+            tokenizer,
+            stock=lambda outputs: torch.stack([outputs.start_logits, outputs.end_logits], 2),
+            head=_qa_head(model),
+        )
+    return Base(pretrained.source, pretrained.revision, Reader(model, runtime), tokenizer, has_head)

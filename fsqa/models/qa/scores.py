@@ -1,0 +1,94 @@
+"""SQuAD's exact match and F1, from 0 to 100."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from fsqa.data.examples import Example, text_key
+from fsqa.engine.task import Evaluation
+from fsqa.models.qa.answers import Answer
+from fsqa.stats.comparison import abstention
+
+SCORES = ("f1", "em")
+
+_WIDE_PUNCTUATION = "\u3001-\u3003\u3008-\u3011\u30fb\uff01-\uff0f\uff1a-\uff1f"
+_PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}{_WIDE_PUNCTUATION}]")
+_ARTICLES = re.compile(r"\b(a|an|the)\b")
+# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces: a character is a token.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+
+
+def score_answer(predicted: str, answers: Iterable[str]) -> tuple[float, float]:
+    """F1 and EM, each against the gold answer that suits it best."""
+    guess, golds = _tokens(predicted), [_tokens(answer) for answer in answers]
+    return max(_f1(guess, gold) for gold in golds), 100.0 * (guess in golds)
+
+
+def _tokens(text: str) -> list[str]:
+    return _TOKEN.findall(_ARTICLES.sub(" ", _PUNCTUATION.sub("", text.lower())))
+
+
+def _f1(guess: list[str], gold: list[str]) -> float:
+    if not guess or not gold:
+        return 100.0 * (guess == gold)
+    return 200 * (Counter(guess) & Counter(gold)).total() / (len(guess) + len(gold))
+
+
+def score_answers(examples: Sequence[Example], answers: Sequence[Answer]) -> Evaluation:
+    rows = [
+        {"id": example.id, "domain": example.domain, "key": example.key}
+        | {"passage": text_key(example.context)}
+        | {"answer": answer.text, "start": answer.start, "end": answer.end}
+        | dict(zip(SCORES, score_answer(answer.text, example.answers), strict=True))
+        | {"unanswerable": example.unanswerable}
+        for example, answer in zip(examples, answers, strict=True)
+    ]
+    return summarise(rows)
+
+
+def summarise(rows: list[dict[str, Any]]) -> Evaluation:
+    """Means over all questions, and over each domain's."""
+    groups = {"": rows}
+    for row in rows:
+        groups.setdefault(f"{row['domain']}/", []).append(row)
+    metrics = {
+        prefix + name: fmean(row[name] for row in group)
+        for prefix, group in groups.items()
+        for name in SCORES
+    }
+    for prefix, group in groups.items():
+        if any(row["unanswerable"] for row in group):
+            metrics |= {prefix + name: value for name, value in abstention(group).items()}
+    return Evaluation(metrics, rows)
+
+
+def metric_names(domains: Iterable[str]) -> list[str]:
+    """The keys that `summarise` always gives."""
+    return [*SCORES, *(f"{domain}/{name}" for domain in domains for name in SCORES)]
+
+
+def best_null_threshold(examples: Sequence[Example], answers: Sequence[Answer]) -> float:
+    """The margin under which giving no answer yields the best F1."""
+    gains: dict[float, float] = {}
+    for example, answer in zip(examples, answers, strict=True):
+        silent, spoken = (score_answer(text, example.answers)[0] for text in ("", answer.text))
+        gains[answer.margin] = gains.get(answer.margin, 0) + silent - spoken
+    margins = sorted(gains)
+    silenced = int(np.argmax(np.cumsum([0, *(gains[margin] for margin in margins)])))
+    edges = [margins[0] - 2, *margins, margins[-1] + 2]
+    return (edges[silenced] + edges[silenced + 1]) / 2
+
+
+def score_with_fitted_threshold(
+    examples: Sequence[Example], answers: Sequence[Answer]
+) -> Evaluation:
+    """`answers` had no threshold. The one that suits them best is the metric `null_threshold`."""
+    threshold = best_null_threshold(examples, answers)
+    scored = score_answers(examples, [answer.or_nothing(threshold) for answer in answers])
+    return Evaluation(scored.metrics | {"null_threshold": threshold}, scored.rows)

@@ -1,0 +1,128 @@
+"""A mixture on disk: a manifest, each expert's trained tensors, and perhaps the base."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from fsqa.engine.devices import Runtime
+from fsqa.engine.integrity import reading
+from fsqa.engine.manifest import read_seen, write_manifest
+from fsqa.engine.pretrained import Pretrained, save_pretrained
+from fsqa.models.qa.answers import Decoding
+from fsqa.models.qa.ensemble import Baseline, Expert
+from fsqa.models.qa.gate import LearnedGate
+from fsqa.models.qa.mixture import Mixture
+from fsqa.models.qa.reader import Base, load_base
+from fsqa.params import Windowing
+
+KIND = "qa"
+_GATE = "gate.safetensors"
+
+
+def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
+    """Without the base, the manifest's source and revision have to find it again."""
+    base, experts = mixture.base, mixture.experts
+    folder.mkdir(parents=True, exist_ok=True)
+    if with_base:
+        save_pretrained(base.reader.module, base.tokenizer, folder / "base")
+    entries = []
+    for index, expert in enumerate(experts):
+        weights = f"expert-{index}.safetensors" if expert.run_id else None
+        if weights:
+            save_file({k: v.detach() for k, v in expert.reader.trained().items()}, folder / weights)
+        entries.append(
+            {
+                "name": expert.name,
+                "run_id": expert.run_id,
+                "trained_on": expert.trained_on,
+                "weights": weights,
+                "frozen": expert.reader.encoder.frozen,
+                "decoding": asdict(expert.decoding),
+                "baseline": expert.baseline and expert.baseline.to_json(),
+            }
+        )
+    content = {
+        "base": {"source": base.source, "revision": base.revision, "included": with_base}
+        | {"decoding": asdict(base.decoding), "answers_questions": base.answers_questions},
+        "windowing": {name: getattr(mixture.windowing, name) for name in Windowing.model_fields},
+        "experts": entries,
+        "routes": {domain: experts.index(expert) for domain, expert in mixture.routes.items()},
+        "fallback": experts.index(mixture.fallback) if mixture.fallback else None,
+        "gate": mixture.gate,
+        "gate_domains": mixture.learned and mixture.learned.domains,
+    }
+    if mixture.learned:
+        mixture.learned.save(folder / _GATE)
+    write_manifest(folder, KIND, content, mixture.seen)
+
+
+def load_mixture(
+    folder: Path,
+    manifest: dict[str, Any],
+    runtime: Runtime,
+    find_base: Callable[[str, str], Base] | None = None,
+) -> Mixture:
+    """`find_base` takes a source and a revision, for a folder that does not include its base."""
+    source, revision = manifest["base"]["source"], manifest["base"]["revision"]
+    if find_base and not manifest["base"]["included"]:
+        base = find_base(source, revision)
+    else:
+        base = load_base(Pretrained(source, revision, folder / "base"), runtime, check=False)
+        # A bare encoder is saved with the random head that it was given.
+        answers_questions = manifest["base"].get("answers_questions", True)
+        decoding = Decoding.from_json(manifest["base"]["decoding"])
+        base = replace(base, decoding=decoding, answers_questions=answers_questions)
+    experts = [
+        Expert(
+            entry["name"],
+            base.reader.variant(
+                entry["frozen"], entry["weights"] and _read(folder / entry["weights"])
+            ),
+            Decoding.from_json(entry["decoding"]),
+            entry["run_id"],
+            entry["trained_on"],
+            entry["baseline"] and Baseline.from_json(entry["baseline"]),
+        )
+        for entry in manifest["experts"]
+    ]
+    routes = {domain: experts[index] for domain, index in manifest["routes"].items()}
+    fallback = None if manifest["fallback"] is None else experts[manifest["fallback"]]
+    domains = manifest["gate_domains"]
+    with reading(folder / _GATE) as path:
+        learned = LearnedGate.load(domains, path) if domains else None
+    windowing, seen = Windowing(**manifest["windowing"]), read_seen(folder)
+    return Mixture(base, windowing, routes, fallback, seen, manifest["gate"], learned)
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    with reading(path):
+        return load_file(path)
+
+
+def export_experts(mixture: Mixture, folder: Path) -> list[str]:
+    """Writes each expert as a transformers folder, and experts.json to say how they are used."""
+    names = {}
+    for expert in mixture.experts:
+        name = re.sub(r"[^\w-]+", "_", expert.name)[:80]
+        while (folder / name).exists():
+            name += "_"
+        save_pretrained(expert.reader.module, mixture.base.tokenizer, folder / name)
+        names[expert] = name
+    index = {
+        "domains": {domain: names[expert] for domain, expert in mixture.routes.items()},
+        "other_domains": mixture.fallback and names[mixture.fallback],
+        "max_length": mixture.windowing.max_length,
+        "overlap": mixture.windowing.overlap,
+        "experts": {
+            name: {"max_answer_length": len(e.decoding.length_prior)} | asdict(e.decoding)
+            for e, name in names.items()
+        },
+    }
+    (folder / "experts.json").write_text(json.dumps(index, indent=2), encoding="utf-8")
+    return list(names.values())

@@ -1,0 +1,1 @@
+"""MLflow projects: the catalog, MLproject files, and the processes that run them."""

@@ -1,0 +1,103 @@
+"""What an MLproject file says."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from fsqa import folders
+from fsqa.data.settings import read_settings
+from fsqa.errors import InputError, located, require_known, require_no_secret
+
+OWN = "fsqa"
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    # Where it came from, without any password.
+    uri: str
+    commit: str | None
+    # Where its files are: absolute, or relative to the home folder.
+    path: str
+    # None leaves the choice to MLflow, for a project that names an environment.
+    env_manager: str | None
+    # Each one's parameters, each with its "type" and its "default" or None.
+    entry_points: dict[str, dict[str, dict[str, Any]]]
+
+    @property
+    def folder(self) -> Path:
+        return folders.locate(folders.home() / self.path)
+
+    def parameters(self, entry_point: str) -> dict[str, dict[str, Any]]:
+        require_known("entry_point", entry_point, self.entry_points)
+        return self.entry_points[entry_point]
+
+    def coerce(self, entry_point: str, name: str, value: Any, place: str, root: Path) -> Any:
+        """The checks that `mlflow run` does not make. A relative path is taken from `root`."""
+        require_known(place, name, parameters := self.parameters(entry_point))
+        try:
+            require_no_secret(str(value), "have the project read it from an environment variable")
+        except ValueError as error:
+            raise InputError(f"{place}: {error}") from None
+        kind = parameters[name]["type"]
+        if kind == "path" and "://" not in str(value):
+            path = (root / Path(str(value)).expanduser()).absolute()
+            if not folders.locate(path).exists():
+                raise InputError(f"{place}: no such file or folder: {path}")
+            return str(path)
+        if kind not in ("float", "int"):
+            return value
+        try:
+            number = float(str(value))
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number) or (kind == "int" and not number.is_integer()):
+            raise InputError(
+                f"{place}: must be {'a whole' if kind == 'int' else 'a'} number, not {value!r}"
+            )
+        # MLproject has no integer type of its own, so a "float" written as 3 stays 3.
+        return int(number) if kind == "int" or str(value).lstrip("-").isdecimal() else number
+
+
+class _Parameter(BaseModel):
+    type: str = "string"
+    default: bool | int | float | str | None = None
+
+
+class _EntryPoint(BaseModel):
+    command: str
+    parameters: dict[
+        str, Annotated[_Parameter, BeforeValidator(lambda v: {"type": v} if type(v) is str else v)]
+    ] = Field(default_factory=dict)
+
+
+class _File(BaseModel):
+    name: str | None = None
+    entry_points: dict[str, _EntryPoint] = Field(min_length=1)
+
+
+def project_file(folder: Path) -> Path:
+    for path in folder.glob("*"):
+        if path.name.lower() == "mlproject":
+            return path
+    raise InputError(f"{folder}: has no MLproject file")
+
+
+def own_project() -> Project:
+    """fsqa's, whose MLproject file `make generate` writes from the recipes."""
+    return read_project(
+        folders.OWN_PROJECT, str(folders.OWN_PROJECT), str(folders.OWN_PROJECT), None
+    )
+
+
+def read_project(folder: Path, uri: str, path: str, commit: str | None) -> Project:
+    settings = read_settings(project_file(folder))
+    with located(f"{uri}: MLproject"):
+        file = _File.model_validate(settings)
+    entry_points = {k: v.model_dump()["parameters"] for k, v in file.entry_points.items()}
+    env_manager = None if settings.keys() & {"conda_env", "python_env", "docker_env"} else "local"
+    name = file.name or Path(uri).name.removesuffix(".git")
+    return Project(name, uri, commit, path, env_manager, entry_points)

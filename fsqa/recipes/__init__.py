@@ -1,0 +1,36 @@
+"""What a run or a trial can do. The CLI, MLproject, the Python API and studies read `RECIPES`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fsqa import params
+from fsqa.errors import require_known
+from fsqa.params.types import Strict
+
+if TYPE_CHECKING:
+    from fsqa.models.cache import ModelCache
+    from fsqa.recipes.built_in import BuiltIn
+
+# Each entry point's parameters, and its class, which is imported only when it is to run.
+RECIPES: dict[str, tuple[type[Strict], str]] = {
+    "augment": (params.AugmentParams, "augment.Augment"),
+    "train-expert": (params.ExpertParams, "train_expert.TrainExpert"),
+    "compose-moe": (params.ComposeParams, "compose_moe.ComposeMoe"),
+    "train-smart": (params.SmartParams, "train_smart.TrainSmart"),
+}
+
+
+def load_recipe(name: str, cache: "ModelCache | None" = None) -> "BuiltIn[Any]":
+    require_known("entry_point", name, RECIPES)
+    module, _, kind = RECIPES[name][1].partition(".")
+    return getattr(import_module(f"{__name__}.{module}"), kind)(name, RECIPES[name][0], cache)
+
+
+def run_recipe(name: str, values: dict[str, Any]) -> dict[str, Any]:
+    """One run on its own. Gives its `run_id`, `params` and `metrics`."""
+    require_known("entry_point", name, RECIPES)
+    parsed = RECIPES[name][0].parse(values)  # A mistake is reported before the slow imports.
+    from fsqa.recipes.execution import execute
+
+    recipe = load_recipe(name)
+    return execute(recipe, recipe.prepare(parsed)).run.summary()

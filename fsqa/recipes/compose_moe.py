@@ -1,0 +1,216 @@
+"""The `compose-moe` recipe: choosing each domain's expert, and logging them as one model."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from fsqa.data.examples import Example, Seen, by_domain
+from fsqa.data.splits import Split, Splits, labelled, require_routable
+from fsqa.engine.devices import Runtime, choose_runtime
+from fsqa.engine.task import Evaluation
+from fsqa.errors import InputError
+from fsqa.models.cache import ModelCache
+from fsqa.models.qa.baselines import score_best_sentences
+from fsqa.models.qa.ensemble import Baseline, Expert
+from fsqa.models.qa.gate import LearnedGate
+from fsqa.models.qa.mixture import Mixture, base_expert
+from fsqa.models.qa.model import QaModel
+from fsqa.models.qa.scores import best_null_threshold, score_answers, summarise
+from fsqa.params import ComposeParams, QaData
+from fsqa.recipes.built_in import BuiltIn, log_base, log_data, log_scores, log_test
+from fsqa.recipes.execution import stored_params
+from fsqa.recipes.protocol import Config, Prepared, Result, Trial
+from fsqa.registry.logged_models import log_model
+from fsqa.tracking.runs import ENTRY_POINT, PARENT, STAND_IN, WINNER, Run, find_runs
+from fsqa.tracking.scores import CANDIDATES, read_examples
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    run: Run
+    # The expert alone on its base.
+    model: QaModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedMixture(Prepared[ComposeParams]):
+    candidates: list[Candidate]
+    seen: Seen
+
+
+class ComposeMoe(BuiltIn[ComposeParams]):
+    def prepare(self, params: ComposeParams, data: Config | None = None) -> PreparedMixture:
+        """`data` overrides the experts' data settings: their files may have moved since."""
+        runtime = choose_runtime(params)
+        candidates = [_candidate(run, self.cache, runtime) for run in _expert_runs(params)]
+        _require_compatible(candidates)
+        seen = reduce(or_, (candidate.model.seen for candidate in candidates))
+        dev, test = _dev_and_test(params, candidates, data or {}, self.cache)
+        splits = {"dev": dev.without(seen.trained, "in an expert's training data")}
+        seen |= Seen.of(chosen=splits["dev"].examples)
+        if test:
+            splits["test"] = test.without(seen.all, "in an expert's train or dev")
+        return PreparedMixture(
+            **self.described(params), data=splits, candidates=candidates, seen=seen
+        )
+
+    def run(self, prepared: Prepared[ComposeParams], run: Run, trial: Trial | None) -> Result:
+        assert isinstance(prepared, PreparedMixture)
+        params, candidates, dev = prepared.params, prepared.candidates, prepared.data["dev"]
+        base, windowing = candidates[0].model.base, candidates[0].model.windowing
+        runtime, experts = choose_runtime(params), [c.model.experts[0] for c in candidates]
+        fallback = base_expert(base, experts) if base.answers_questions else None
+        log_base(run, self.cache.pretrained(base.source, base.revision), runtime)
+        log_data(run, prepared.data)
+
+        routes, rows, base_rows, table = {}, [], [], []
+        chosen: dict[Expert, Expert] = {}
+        for domain, examples in by_domain(dev.examples).items():
+            contenders = [c for c in candidates if domain in c.model.domains] or candidates
+            scores = {c.model.experts[0]: c.model.evaluate(examples) for c in contenders}
+            baseline = None
+            if fallback:
+                part = Split(dev.source, examples)
+                own, scored = _domain_base(contenders[0].model, fallback, part, self.cache)
+                scores = {own: scored} | scores  # It comes first, so an expert has to beat it.
+                baseline = Baseline(base.source, base.revision, windowing, own.decoding)
+            measure = stored_params(contenders[0].run)["select_by"].rpartition("/")[2]
+            best = max(scores, key=lambda expert: scores[expert].metrics[measure])
+            # An expert that answers for several domains is still stored once.
+            with_baseline = replace(best, baseline=baseline) if best.run_id else best
+            routes[domain] = chosen.setdefault(best, with_baseline)
+            rows += scores[best].rows
+            base_rows += (scored if fallback else score_best_sentences(examples)).rows
+            table += [_row(domain, e, found, chosen=e is best) for e, found in scores.items()]
+            log.info(
+                "%s: chose %s", domain, f"the run {best.run_id}" if best.run_id else "the base"
+            )
+
+        train = [e for c in candidates for e in read_examples(c.run, "train") if e.domain in routes]
+        gate = LearnedGate.fitted(list(dict.fromkeys(train)))
+        model = QaModel(base, windowing, routes, fallback, prepared.seen, params.gate, gate)
+        log_model(run, model)
+        run.log_table(CANDIDATES, table)
+        run.log_metrics({"gate/dev_accuracy": _routed_rightly(model, dev.examples)})
+        by_label = params.gate != "learned"
+        log_scores(run, "dev", summarise(rows) if by_label else model.evaluate(dev.examples))
+        log_scores(run, "base/dev", summarise(base_rows))
+        if test := prepared.examples("test"):
+            log_test(run, model, test, self.cache.base_finder(runtime))
+        return Result(run)
+
+
+def _domain_base(
+    model: Mixture, fallback: Expert, dev: Split, cache: ModelCache
+) -> tuple[Expert, Evaluation]:
+    """The base as the baseline of `model` has it, and its scores on one domain's questions."""
+    [expert] = model.experts
+    stored, decoding = expert.baseline, fallback.decoding
+    if stored and stored.revision == model.base.revision and dev.domains[0] in model.domains:
+        decoding = stored.decoding
+    # Without a threshold these are the answers that epoch 0 already found.
+    plain = replace(decoding, null_threshold=None)
+    frozen = fallback.reader.encoder.frozen
+    answers = cache.base_answers(model.base, frozen, dev, model.windowing, plain)
+    if decoding.null_threshold is None and expert.decoding.null_threshold is not None:
+        decoding = replace(decoding, null_threshold=best_null_threshold(dev.examples, answers))
+    scored = score_answers(dev.examples, [a.or_nothing(decoding.null_threshold) for a in answers])
+    return fallback if decoding == fallback.decoding else replace(
+        fallback, decoding=decoding
+    ), scored
+
+
+def _routed_rightly(mixture: Mixture, examples: list[Example]) -> float:
+    """The share of questions whose own domain's expert the learned gate weighs most."""
+    weights = replace(mixture, gate="learned").weigh(examples)
+    picks = zip(examples, (max(g, key=g.__getitem__) for g in weights), strict=True)
+    return sum(pick is mixture.routes[example.domain] for example, pick in picks) / len(examples)
+
+
+def _expert_runs(params: ComposeParams) -> list[Run]:
+    if not params.study:
+        ids = (name.strip() for name in str(params.experts).split(","))
+        return [Run(run_id) for run_id in dict.fromkeys(ids) if run_id]
+    if not (winners := find_runs(params.study, {WINNER: "true"})):
+        raise InputError(f"study: no study called {params.study!r} has a finished trial")
+    newest = winners[0].tags[PARENT]
+    own = (run for run in reversed(winners) if run.tags[PARENT] == newest)
+    return [Run(run.tags.get(STAND_IN, run.id)) for run in own]
+
+
+def _candidate(run: Run, cache: ModelCache, runtime: Runtime) -> Candidate:
+    if run.tags.get(ENTRY_POINT) != "train-expert":
+        raise InputError(f"experts: {run.id} is not a run of train-expert")
+    return Candidate(run, cache.mixture(run.id, runtime))
+
+
+def _require_compatible(candidates: list[Candidate]) -> None:
+    def traits(model: Mixture) -> dict[str, Any]:
+        return {
+            "base": model.base.revision,
+            "max_length": model.windowing.max_length,
+            "overlap": model.windowing.overlap,
+        }
+
+    first, *others = candidates
+    for other in others:
+        for name, value in traits(other.model).items():
+            if value != (expected := traits(first.model)[name]):
+                raise InputError(
+                    f"experts: they must share one {name}, but {first.run.id} has {expected} "
+                    f"and {other.run.id} has {value}"
+                )
+
+
+def _dev_and_test(
+    params: ComposeParams, candidates: list[Candidate], data: Config, cache: ModelCache
+) -> tuple[Split, Split | None]:
+    def load(paths: str) -> Split:
+        return labelled(paths, cache.read(paths, params.file_options()), None)
+
+    test = load(params.test) if params.test else None
+    if params.dev:
+        dev = load(params.dev)
+    else:
+        own = [_own_splits(candidate, data, cache) for candidate in candidates]
+        dev = _united([splits.dev for splits in own], "dev")
+        tests = [splits.test for splits in own if splits.test]
+        test = test or (_united(tests, "test") if tests else None)
+    for candidate in candidates:
+        require_routable(candidate.model.domains, dev)
+    return dev, test
+
+
+def _own_splits(candidate: Candidate, data: Config, cache: ModelCache) -> Splits[Split]:
+    params = stored_params(candidate.run) | data
+    settings = {name: params[name] for name in QaData.model_fields}
+    parsed = QaData.parse(settings, source=f"run {candidate.run.id}")
+    return cache.splits(parsed, candidate.model.base.seen)
+
+
+def _united(splits: list[Split], use: str) -> Split:
+    """Each domain's questions once. If they differ, one expert may have trained on them."""
+    domains: dict[str, list[Any]] = {}
+    for split in splits:
+        for domain, examples in by_domain(split.examples).items():
+            if domains.setdefault(domain, examples) != examples:
+                raise InputError(
+                    f"the experts differ in their {use} questions for {domain}; give {use}"
+                )
+    source = ",".join(dict.fromkeys(split.source for split in splits))
+    united = [example for examples in domains.values() for example in examples]
+    return Split(source, united, left_out=sum({s.digest: s.left_out for s in splits}.values()))
+
+
+def _row(domain: str, expert: Expert, scored: Evaluation, *, chosen: bool) -> dict[str, Any]:
+    scores = {name: scored.metrics[name] for name in ("f1", "em")}
+    return {
+        "domain": domain,
+        "expert": expert.name,
+        "run_id": expert.run_id,
+        "chosen": chosen,
+    } | scores

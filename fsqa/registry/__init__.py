@@ -1,0 +1,1 @@
+"""Registered models: their versions, promotion and model cards."""

@@ -1,0 +1,1 @@
+"""Using a model: scoring, predicting, serving and exporting."""

@@ -1,0 +1,111 @@
+"""A study's model: made from its winners or their base, tested, registered and promoted."""
+
+import logging
+from typing import Any, cast
+
+from optuna.trial import FrozenTrial
+
+from fsqa.engine.devices import choose_runtime
+from fsqa.params import DATA_PARAMS, Hardware
+from fsqa.recipes import load_recipe
+from fsqa.recipes.built_in import log_test
+from fsqa.recipes.compose_moe import ComposeMoe
+from fsqa.recipes.execution import execute
+from fsqa.recipes.protocol import Config, Trial
+from fsqa.registry.promotion import promote_model, register_model
+from fsqa.registry.versions import decisions_on, finish_move
+from fsqa.study.corrected import estimates
+from fsqa.study.metadata import StudyMetadata
+from fsqa.study.search import Search
+from fsqa.tracking.attempts import RunKey
+from fsqa.tracking.runs import STAND_IN, Run
+from fsqa.tracking.scores import BASELINE_NAME, read_examples
+from fsqa.tracking.weights import find_version, has_weights
+
+log = logging.getLogger(__name__)
+
+
+def make_final_model(
+    searches: list[Search], winners: list[FrozenTrial], metadata: StudyMetadata
+) -> None:
+    """Stores the model, and any decision on promoting it, in `metadata`."""
+    plan, storage = searches[0].plan, searches[0].storage
+    if not (run := _model_run(searches, winners, metadata)):
+        return
+    model: dict[str, Any] = {"run_id": run.id, "name": plan.spec.register_as, "version": None}
+    # Registering again would pull back an alias that the user has moved since.
+    if not metadata.model or metadata.model | {"version": None} != model:
+        if plan.spec.register_as:
+            model["version"] = register_model(run.id, plan.spec.register_as)["version"]
+        metadata.model, metadata.promotion = model, None
+    metadata.save(storage)
+    if plan.spec.promote and not metadata.promotion:
+        metadata.promotion = _promote(metadata.model, plan.hardware)
+        metadata.save(storage)
+
+
+def _model_run(
+    searches: list[Search], winners: list[FrozenTrial], metadata: StudyMetadata
+) -> Run | None:
+    plan, spec, cache = searches[0].plan, searches[0].plan.spec, searches[0].plan.trainer.cache
+    tests = [[s.digest for s in first.splits("test").values()] for first in plan.searches.values()]
+    # The data may have moved, or its test set changed, since a trial ran.
+    data = {k: v for k, v in plan.settings.items() if k in DATA_PARAMS and k != "domain"}
+
+    def mixture_key(ids: list[str]) -> RunKey:
+        return metadata.run_key([ids, tests, spec.gate], "mixture", metadata.run_id)
+
+    if metadata.holds_winners:
+        ids = [winner.user_attrs["run_id"] for winner in winners]
+        made = [run.id for run in mixture_key(ids).runs()] if spec.compose else ids
+        metadata.holds_winners = bool(metadata.model and metadata.model["run_id"] in made)
+    sources = [_source(*pair, metadata) for pair in zip(searches, winners, strict=True)]
+    if spec.compose:
+        key = mixture_key(ids := [run.id for run in sources])
+        if not (run := key.finished()):
+            recipe = cast(ComposeMoe, load_recipe("compose-moe", cache))
+            params = recipe.parse({"experts": ids, "gate": spec.gate} | plan.hardware)
+            run = execute(recipe, recipe.prepare(params, data), key.open()).run
+    elif spec.for_each:
+        return None
+    else:
+        plan.trainer.publish(run := sources[0], data)
+    # A format 1 run's baseline had no threshold, so it is scored again.
+    if BASELINE_NAME not in run.tags and (examples := read_examples(run, "test")):
+        runtime = choose_runtime(Hardware.parse(plan.hardware))
+        log_test(run, cache.model(run.id, runtime), examples, cache.base_finder(runtime))
+    return run
+
+
+def _source(search: Search, winner: FrozenTrial, metadata: StudyMetadata) -> Run:
+    """The run whose weights the study uses: the winner's, unless the base is kept."""
+    plan, run, config = search.plan, Run(winner.user_attrs["run_id"]), winner.user_attrs["config"]
+    found, name = (
+        estimates(search.study, winner, search.baseline, metadata),
+        f"#{winner.number} again",
+    )
+    if found and not found.winner_is_kept:
+        number, name = found.untrained_trial, "untrained"
+        config = (
+            plan.space.first() if number is None else search.trials[number].user_attrs["config"]
+        )
+        config = config | {"epochs": 0}
+    elif has_weights(run):
+        run.delete_tag(STAND_IN)
+        return run
+    key = metadata.run_key([search.name, config], f"{search.domain} {name}", metadata.run_id)
+    if not (stand_in := key.finished()):
+        log.info("making the model %s %s", search.domain, name)
+        prepared, trial = plan.prepare(search.domain, config), Trial(baseline=search.baseline)
+        stand_in = execute(plan.recipe, prepared, key.open(), trial).run
+    run.set_tags({STAND_IN: stand_in.id})
+    return stand_in
+
+
+def _promote(model: dict[str, Any], hardware: Config) -> dict[str, Any]:
+    """A decision that was made just before a kill is not made twice."""
+    about = {name: model[name] for name in ("name", "version")}
+    finish_move(model["name"])
+    if decisions := decisions_on(find_version("models:/{name}/{version}".format(**about))):
+        return about | decisions[0] | {"promoted": decisions[0]["outcome"] != "refused"}
+    return promote_model(**about, **hardware)

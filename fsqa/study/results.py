@@ -1,0 +1,129 @@
+"""Reading a study's results, as `study show` and `study list` give them."""
+
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial
+
+from fsqa.errors import require_known
+from fsqa.stats.comparison import Rows, over_silence
+from fsqa.stats.wording import BASE
+from fsqa.study.corrected import UNCORRECTED, baseline_of, estimates, overall
+from fsqa.study.metadata import StudyMetadata, read_studies
+from fsqa.study.ranking import is_deleted, winner_of
+from fsqa.study.storage import Storage, existing_storage
+from fsqa.tracking.runs import Run
+from fsqa.tracking.scores import BASELINE_NAME, CANDIDATES, compare_scores, kept_scores
+from fsqa.tracking.ui import trials_link
+
+
+def open_study(name: str, storage: str | None) -> tuple[StudyMetadata, Storage]:
+    found = existing_storage(storage)
+    require_known("study", name, studies := read_studies(found) if found else {})
+    assert found
+    return studies[name], found
+
+
+def show_study(name: str, storage: str | None = None) -> dict[str, Any]:
+    """A study's trials, each search's winner with its corrected score, and its model."""
+    return study_results(*open_study(name, storage))
+
+
+def list_studies(storage: str | None = None) -> list[dict[str, Any]]:
+    """Each study that has been started, with its progress and its model."""
+    found = existing_storage(storage)
+    return (
+        [_overview(metadata, found) for metadata in read_studies(found).values()] if found else []
+    )
+
+
+def searches_of(metadata: StudyMetadata, storage: Storage) -> dict[str, optuna.Study]:
+    return {
+        part: optuna.load_study(study_name=name, storage=storage.optuna)
+        for part, name in (metadata.searches or {}).items()
+    }
+
+
+def _overview(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
+    studies = searches_of(metadata, storage)
+    return {
+        "study": metadata.name,
+        "run_id": metadata.run_id,
+        "entry_point": metadata.entry_point,
+        "finished": sum(t.state.is_finished() for study in studies.values() for t in study.trials),
+        "budget": metadata.budget * len(studies),
+        "model": metadata.model,
+    }
+
+
+def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
+    studies = searches_of(metadata, storage)
+    trials = [
+        {"number": trial.number, "domain": part, "state": trial.state.name}
+        | _outcome(trial)
+        | {name: trial.user_attrs.get(name) for name in ("values", "cause")}
+        | {"deleted": is_deleted(trial)}
+        for part, study in studies.items()
+        for trial in study.trials
+    ]
+    best: dict[str, dict[str, Any]] = {}
+    found, baselines = [], []
+    for part, study in studies.items():
+        if winner := winner_of(study):
+            baseline = baseline_of(metadata, part, study)
+            baselines += [baseline] if baseline else []
+            own = estimates(study, winner, baseline, metadata)
+            found += [own] if own else []
+            best[part] = (
+                {"number": winner.number}
+                | _outcome(winner)
+                | (own.described() if own else UNCORRECTED)
+            )
+    model = Run(metadata.model["run_id"]) if metadata.model else None
+    model = model if model and model.exists else None
+    dev, test = (kept_scores(model, split) if model else [] for split in ("dev", "test"))
+    return {
+        "study": metadata.name,
+        "run_id": metadata.run_id,
+        "entry_point": metadata.entry_point,
+        "link": trials_link(run) if (run := metadata.run) else None,
+        "objective": {
+            "metric": metadata.metric,
+            "direction": metadata.direction,
+            "at": metadata.at,
+        },
+        "baseline": baselines[0].name if baselines else BASE,
+        "trials": trials,
+        "best": best,
+        "overall": overall(found, [winner["value"] for winner in best.values()])
+        if len(found) == len(best) > 1
+        else None,
+        "base_kept": _base_kept(model, best),
+        "model": metadata.model,
+        "scores": model.fetch().data.metrics if model else {},
+        "comparisons": {
+            "dev": compare_scores([row for baseline in baselines for row in baseline.rows], dev),
+            "test": compare_scores(_baseline_on_test(model, test), test) if model else [],
+        },
+        "over_never_answering": over_silence(test),
+        "promotion": metadata.promotion,
+    }
+
+
+def _base_kept(model: Run | None, best: dict[str, Any]) -> list[str]:
+    """The domains that the model answers with the untrained base, or else such searches."""
+    if model and CANDIDATES in model.list_files():
+        rows = model.read_table(CANDIDATES)
+        return [row["domain"] for row in rows if row["chosen"] and not row["run_id"]]
+    return [name for name, winner in best.items() if winner["base_kept"]]
+
+
+def _baseline_on_test(model: Run, test: Rows) -> Rows:
+    """Scores with no named baseline are of a base that had to answer, which suits no abstainer."""
+    abstains = any(row.get("answer") == "" for row in test)
+    return [] if abstains and BASELINE_NAME not in model.tags else kept_scores(model, "base/test")
+
+
+def _outcome(trial: FrozenTrial) -> dict[str, Any]:
+    attrs = trial.user_attrs
+    return {"params": attrs["config"], "value": trial.value, "run_id": attrs.get("run_id")}

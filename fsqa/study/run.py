@@ -1,0 +1,184 @@
+"""Running a study from its file to its registered model. Run again, it continues."""
+
+import logging
+import math
+import os
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import optuna
+
+from fsqa import folders, interrupts
+from fsqa.errors import InputError, redact
+from fsqa.study.finish import finish
+from fsqa.study.metadata import StudyMetadata, read_studies, store_dev_examples
+from fsqa.study.plan import Plan, plan_study
+from fsqa.study.pools import Job, Pool, dask_pool, local_pool, supervise, visible_gpus
+from fsqa.study.search import Search, open_searches
+from fsqa.study.staging import send_inputs
+from fsqa.study.storage import Storage, quiet_optuna, storage_url
+from fsqa.study.worker import work
+from fsqa.tracking import store
+from fsqa.tracking.attempts import ending
+from fsqa.tracking.provenance import code_tags
+from fsqa.tracking.runs import CAUSE, PARENT, SNAPSHOT, STUDY, Run, find_runs
+from fsqa.tracking.sqlite import sqlite_file
+from fsqa.tracking.ui import save_view
+
+log = logging.getLogger(__name__)
+
+_FEW_DEV = 20
+_NEW_NAME = "start a new study with --set name=NEW_NAME"
+
+
+@quiet_optuna()
+def run_study(
+    study: str | Path,
+    overrides: Sequence[str] = (),
+    data_dir: str | Path | None = None,
+    *,
+    workers: int | None = None,
+    storage: str | None = None,
+    scheduler: str | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Runs or continues a study file or a shipped study, and gives what `show_study` gives.
+
+    `overrides` are `KEY=VALUE` texts, as `--set` takes them. `dry_run` only gives the plan.
+    """
+    started, url = time.time(), storage_url(storage)
+    if scheduler:
+        _require_shared_stores(url)
+    plan = plan_study(study, overrides, Path(data_dir) if data_dir else None, url)
+    wants_gpu = plan.settings.get("device", "auto") in ("auto", "cuda")
+    gpus = visible_gpus(use_torch=not plan.project) if wants_gpu else []
+    count = workers or len(gpus) or 1
+    for domain, prepared in plan.searches.items():
+        if 0 < (size := len(prepared.examples("dev"))) < _FEW_DEV:
+            log.warning("%s: only %d dev examples, too few to tell trials apart", domain, size)
+    if dry_run:
+        return plan.describe() | {"workers": scheduler or count}
+
+    store.require_writable()
+    name, invocation = plan.spec.name, uuid.uuid4().hex
+    deadline = started + (plan.spec.timeout or math.inf)
+    with ExitStack() as stack:
+        pool: Pool | None = None
+        if scheduler:
+            pool = stack.enter_context(dask_pool(scheduler, workers))
+            store.require_shared_artifacts(name)
+        elif count > 1:
+            pool = stack.enter_context(local_pool(count, gpus))
+        shared = Storage(url)
+        stack.enter_context(interrupts.deferred())
+        with shared.lock(f"study {name}"):
+            searches, parent = _open(plan, shared)
+        with ending(parent):
+            if pool and any(search.finished() < plan.budget for search in searches):
+                job = _job(plan, url, parent if scheduler else None)
+                # Workers stop when they find this lock free.
+                with shared.lock(invocation):
+                    supervise(pool, Job(job, invocation=invocation, deadline=deadline), searches)
+            else:
+                work(searches, invocation, deadline)
+            with shared.lock(f"study {name}"):
+                return finish(searches, parent)
+
+
+def _require_shared_stores(url: str) -> None:
+    cause = "--scheduler: workers on other machines cannot reach"
+    if sqlite_file(url):
+        raise InputError(f"{cause} a SQLite file; give --storage postgresql://...")
+    if not store.is_server():
+        raise InputError(f"{cause} this MLflow store; set MLFLOW_TRACKING_URI to a server")
+
+
+def _job(plan: Plan, url: str, staging: Run | None) -> dict[str, Any]:
+    """What a worker is told. One on another machine gets the local files from the `staging` run."""
+    env = {
+        k: v
+        for k, v in os.environ.items()
+        if k.startswith(("MLFLOW_TRACKING_", "MLFLOW_REGISTRY_"))
+    }
+    env["MLFLOW_TRACKING_URI"] = store.tracking_uri()
+    files: dict[Path, list[Path]] = {}
+    if staging:
+        for config in [plan.space.first(), *plan.space.edges]:
+            files |= plan.recipe.local_files(plan.params("", config))
+    else:
+        env["FSQA_HOME"] = str(folders.home())
+    spec = plan.spec.model_dump(by_alias=True, mode="json", exclude_unset=True, exclude={"timeout"})
+    return {
+        "spec": spec | {"params": plan.given},
+        "root": str(plan.root),
+        "project": plan.project and asdict(plan.project) | {"path": str(plan.project.folder)},
+        "inputs": send_inputs(staging, files) if staging else {},
+        "storage": url,
+        "env": env,
+    }
+
+
+def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
+    """Creates the study and its own run, or checks that this is the one that was started."""
+    spec, direction = plan.spec, plan.spec.objective.direction
+    store.client(create=True)
+    metadata = read_studies(storage).get(spec.name) or _new_metadata(plan)
+    if metadata.searches and (spec.name in metadata.searches.values()) == bool(spec.for_each):
+        raise InputError(
+            f"for_each: the study began with another setting; restore it, or {_NEW_NAME}"
+        )
+    if metadata.run_id and not store.client().get_experiment_by_name(spec.name):
+        raise InputError(
+            f"the runs of the study {spec.name!r} are not in the MLflow store "
+            f"{redact(store.tracking_uri())}; use the store that has them, or {_NEW_NAME}"
+        )
+    optuna.create_study(
+        study_name=spec.name, storage=storage.optuna, direction=direction, load_if_exists=True
+    )
+    searches = open_searches(plan, metadata, storage)
+    metadata.entry_point, metadata.budget = plan.recipe.name, plan.budget
+    metadata.metric, metadata.direction = plan.metric, direction
+    metadata.searches = {search.domain: search.name for search in searches}
+    metadata.save(storage)
+
+    key = metadata.run_key("study", spec.name, None, code_tags())
+    parent = next(iter(key.runs()), None) or key.open()
+    if metadata.run_id not in (None, parent.id):
+        log.warning("the study's own run was deleted, so its trials are now under a new one")
+        for run in find_runs(spec.name, {PARENT: str(metadata.run_id)}):
+            run.set_tags({PARENT: parent.id})
+    metadata.run_id = parent.id
+    metadata.save(storage)
+    if copy := plan.freeze_code(metadata.key):
+        parent.set_tags({SNAPSHOT: copy})
+    parent.log_json("study.json", spec.model_dump(by_alias=True, mode="json", exclude_unset=True))
+    for domain, prepared in plan.searches.items():
+        if examples := prepared.examples("dev"):
+            store_dev_examples(metadata, domain, examples)
+    selects = plan.settings.get("select_by") == plan.metric
+    columns = [f"best/{plan.metric}", "best/epoch"] if selects else [plan.metric]
+    save_view(spec.name, columns, plan.varied, ascending=direction == "minimize")
+    parent.delete_tag(CAUSE)
+    done, total = sum(search.finished() for search in searches), plan.budget * len(searches)
+    if done < total:
+        parent.set_status("RUNNING")
+    log.info("study %s: %d of %d trials are done", spec.name, done, total)
+    return searches, parent
+
+
+def _new_metadata(plan: Plan) -> StudyMetadata:
+    name = plan.spec.name
+    if find_runs(name, {STUDY: name}):
+        raise InputError(
+            f"MLflow has runs of a study called {name!r}, but its trials are not in this storage. "
+            f"If {folders.STATE} was deleted or left behind, restore it; if the study used "
+            f"--storage, give that again. Otherwise {_NEW_NAME}"
+        )
+    return StudyMetadata(
+        name, uuid.uuid4().hex[:16], at=plan.at, parameters=list(plan.recipe.defaults)
+    )

@@ -1,0 +1,149 @@
+"""A study file: finding it, applying `--set`, and checking its shape."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from fsqa.data.settings import parse_yaml, read_settings
+from fsqa.errors import InputError, suggest
+from fsqa.folders import OWN_PROJECT
+from fsqa.params import Gate
+from fsqa.params.types import EnvManager, Name, Strict, Text, plain_name
+
+SHIPPED = OWN_PROJECT / "studies"
+
+Value = bool | int | float | str
+
+
+def _seconds(value: Any) -> float:
+    if not re.fullmatch(r"(\d+(\.\d+)? ?[smhd]? ?)+", str(value)):
+        raise ValueError(f"expected a duration such as 90s, 30m or 1h30m, not {value!r}")
+    units = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    return sum(float(n) * units[u] for n, u in re.findall(r"([\d.]+) ?([smhd]?)", str(value)))
+
+
+Values = Annotated[list[Value], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+
+
+class Dimension(Strict):
+    """Choices or a range. With `when`, it is searched only while others have those values."""
+
+    choices: list[Value] | None = Field(None, min_length=1)
+    low: float | None = None
+    high: float | None = None
+    log: bool = False
+    step: float | None = Field(None, gt=0)
+    when: dict[str, Values] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if self.choices:
+            if self.model_fields_set - {"choices", "when"}:
+                raise ValueError("give choices or a range, not both")
+        elif self.low is None or self.high is None:
+            raise ValueError("give a list of choices, or both low and high")
+        elif self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) must be under high ({self.high:g})")
+        elif self.log and (self.low <= 0 or self.step):
+            raise ValueError("a log range needs a low above 0, and takes no step")
+        return self
+
+
+class Objective(Strict):
+    metric: Text | None = None
+    direction: Literal["maximize", "minimize"] = "maximize"
+    at: Literal["best", "last"] | None = None
+
+
+class Spec(Strict):
+    name: Name
+    project: Name = "fsqa"
+    env_manager: EnvManager | None = None
+    entry_point: str = "train-expert"
+    params: dict[str, Any] = Field(default_factory=dict)
+    for_each: Literal["domain"] | None = None
+    configurations: list[dict[str, Value]] = Field(default_factory=list)
+    search: dict[
+        str,
+        Annotated[Dimension, BeforeValidator(lambda v: {"choices": v} if type(v) is list else v)],
+    ] = Field(default_factory=dict)
+    objective: Objective = Objective()
+    trials: int | None = Field(None, ge=1)
+    timeout: Annotated[float, BeforeValidator(_seconds)] | None = None
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    pruner: Literal["median", "hyperband", "none"] = "median"
+    seed: int = Field(0, ge=0, lt=2**31)
+    repeats: int = Field(1, ge=1)
+    keep: int = Field(3, ge=1)
+    compose: bool = False
+    register_as: Name | None = Field(None, alias="register")
+    promote: bool = False
+    gate: Gate = "auto"
+
+
+def shipped_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+
+
+def find_study(study: str | Path) -> Path:
+    """A file, or the name of a shipped study."""
+    if (path := Path(study).expanduser()).is_file():
+        return path.absolute()
+    if str(study) in (shipped := shipped_studies()):
+        return shipped[str(study)]
+    raise InputError(f"{study}: not a file, nor a shipped study; {suggest(str(study), shipped)}")
+
+
+def read_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
+    settings = {"name": path.stem} | read_settings(path)
+    for override in overrides:
+        _apply(settings, override)
+    return Spec.parse(settings, source=str(path))
+
+
+def _apply(settings: dict[str, Any], override: str) -> None:
+    """`KEY=VALUE` with a dotted key. An empty or null value removes the key."""
+    key, equals, text = override.partition("=")
+    if not key or not equals:
+        raise InputError(f"--set {override}: expected KEY=VALUE, such as params.epochs=2")
+    *parents, last = key.strip().split(".")
+    for parent in parents:
+        settings[parent] = settings.get(parent) or {}
+        if not isinstance(settings := settings[parent], dict):
+            raise InputError(f"--set {key}: {parent} has no keys inside it")
+    if text in ("", "null"):
+        if parents == ["params"] or last not in settings:
+            settings[last] = None  # BestEpoch, so that a misspelt key is still reported.
+        else:
+            del settings[last]
+    elif text.startswith(("[", "{")):
+        settings[last] = parse_yaml(text, f"--set {key}")
+    else:
+        # Left as text for the key's own type to read: YAML would turn "007" into 7.
+        settings[last] = text
+
+
+def init_study(name: str, output: Path | None = None) -> Path:
+    """Copies a shipped study, with its sample data. Any other name starts from `robustqa`."""
+    try:
+        plain_name(name)
+    except ValueError as error:
+        raise InputError(f"study name: {error}") from None
+    shipped = shipped_studies()
+    source = shipped.get(name, shipped["robustqa"])
+    target = output or Path(f"{name}.yaml")
+    text = re.sub(
+        rf"(?m)^(name|register): {source.stem}\b", rf"\1: {name}", source.read_text("utf-8")
+    )
+    files = {target: text.encode()}
+    for path in sorted(source.with_suffix("").rglob("*.*")):
+        files[target.parent / path.relative_to(SHIPPED)] = path.read_bytes()
+    if taken := [path for path in files if path.exists()]:
+        raise InputError(f"{taken[0]} already exists; nothing was written")
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    return target

@@ -1,0 +1,93 @@
+"""The worker, which takes trials until every search has its budget. It may be a process too."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from fsqa import folders, interrupts, progress
+from fsqa.errors import FsqaError, InputError, describe
+from fsqa.processes import receive_job, tune_process
+from fsqa.projects.mlproject import Project
+from fsqa.study.metadata import read_studies
+from fsqa.study.plan import Plan
+from fsqa.study.ranking import by_value
+from fsqa.study.search import Search, open_searches
+from fsqa.study.spec import Spec
+from fsqa.study.staging import fetch_inputs
+from fsqa.study.storage import Storage, quiet_optuna
+from fsqa.study.trial import TrialRunner
+
+FAILURES_IN_A_ROW = 3
+_POLL_SECONDS = 0.25
+
+
+def work(searches: list[Search], invocation: str, deadline: float) -> None:
+    """No trial starts after `deadline`, a Unix time, except a search's first."""
+    failures, left = 0, sum(search.remaining_cost() for search in searches)
+
+    def drain(search: Search, until: float, advance: progress.Advance) -> None:
+        nonlocal failures
+        while True:
+            interrupts.check()
+            may_add = time.time() < until or not (search.busy() or by_value(search.study))
+            with search.claim(may_add=may_add) as trial:
+                if trial is None:
+                    return
+                cause = TrialRunner(search, trial, advance).run(invocation)
+            search.keep_best()
+            failures = failures + 1 if cause else 0
+            if failures == FAILURES_IN_A_ROW:
+                raise FsqaError(f"stopped after {failures} failed trials in a row: {cause}")
+
+    with progress.bar(f"study {searches[0].metadata.name}", left) as advance:
+        for at, search in enumerate(searches):
+            # The time left is shared among the searches left.
+            now = time.time()
+            drain(search, now + (deadline - now) / (len(searches) - at), advance)
+        # Others' trials are watched to their end, and taken over if their worker dies.
+        while busy := [search for search in searches if search.busy()]:
+            time.sleep(_POLL_SECONDS)
+            for search in busy:
+                drain(search, 0, advance)
+
+
+def _work_as_process() -> None:
+    """Stops once its launcher, or the command that submitted the study, is gone."""
+    # Both may go at once, and a second signal would not wait for a safe point.
+    stop = cache(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    job = receive_job(stop)
+    storage, spec = Storage(job["storage"]), Spec.parse(job["spec"])
+
+    def watch_submitter() -> None:
+        while True:
+            with suppress(Exception), storage.lock(job["invocation"], wait=False) as free:
+                if free:
+                    return stop()
+            time.sleep(_POLL_SECONDS)
+
+    threading.Thread(target=watch_submitter, daemon=True).start()
+    folders.COPIES.update(fetch_inputs(job["inputs"]))
+    metadata = read_studies(storage)[spec.name]
+    plan = Plan(spec, Path(job["root"]), metadata, job["project"] and Project(**job["project"]))
+    with interrupts.deferred(), quiet_optuna():
+        work(open_searches(plan, metadata, storage), job["invocation"], job["deadline"])
+
+
+if __name__ == "__main__":
+    # The submitter has given the warnings about the data, and reads trials' fates from Optuna.
+    logging.getLogger("fsqa").setLevel(logging.ERROR)
+    tune_process()
+    interrupts.handle_interrupts()
+    try:
+        _work_as_process()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        print(describe(error), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

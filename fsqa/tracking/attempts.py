@@ -1,0 +1,113 @@
+"""Runs that can be found again after a kill, and carried on from their last checkpoint."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from fsqa.errors import DamagedFile, FsqaError, Stopped, describe, is_outage
+from fsqa.tracking import store
+from fsqa.tracking.provenance import PROCESS, this_process
+from fsqa.tracking.runs import CAUSE, Run, find_runs
+
+if TYPE_CHECKING:
+    from fsqa.engine.checkpoint import LoopState
+
+log = logging.getLogger(__name__)
+
+RUN_KEY = "fsqa.slot"
+# The artifact folder of the run's last whole checkpoint.
+CHECKPOINT = "fsqa.checkpoint"
+CHECKPOINTS = "checkpoints"
+
+
+@dataclass(frozen=True)
+class RunKey:
+    """Names a piece of work, so that every attempt at it is found. The caller holds its lock."""
+
+    experiment: str
+    name: str
+    key: str
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    def runs(self) -> list[Run]:
+        return find_runs(self.experiment, {RUN_KEY: self.key})
+
+    def finished(self) -> Run | None:
+        return next((run for run in self.runs() if run.status == "FINISHED"), None)
+
+    def close_dead(self, cause: str = "its process died") -> None:
+        for run in self.runs():
+            if run.status == "RUNNING":
+                run.set_tags({CAUSE: cause})
+                run.set_status("KILLED")
+
+    def open(self) -> Run:
+        """Reopens an attempt that left a checkpoint, or else starts a new run."""
+        store.client(create=True)
+        self.close_dead()
+        for run in self.runs():
+            if run.status != "FINISHED" and CHECKPOINT in run.tags:
+                run.delete_tag(CAUSE)
+                run.set_status("RUNNING")
+                return run
+        return Run.start(self.experiment, self.name, {**self.tags, RUN_KEY: self.key})
+
+
+@contextmanager
+def ending(run: Run) -> Iterator[Run]:
+    """Ends the run as the block ends. A checkpoint stays only where another try could use it."""
+    try:
+        run.set_tags({PROCESS: this_process()})
+        yield run
+    except BaseException as error:
+        if not run.exists:
+            raise FsqaError(f"the run {run.id} was deleted while it ran") from None
+        interrupted = not isinstance(error, Exception) or is_outage(error)
+        if not interrupted:
+            drop_checkpoint(run)
+        run.set_tags({CAUSE: describe(error)})
+        run.set_status("KILLED" if interrupted or isinstance(error, Stopped) else "FAILED")
+        raise
+    drop_checkpoint(run)
+    run.set_status("FINISHED")
+
+
+def drop_checkpoint(run: Run) -> None:
+    run.delete_tag(CHECKPOINT)
+    run.delete_files(CHECKPOINTS)
+
+
+class RunCheckpointer:
+    """Checkpoints to the run's artifacts, so that a worker on any machine can carry on."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._interval = float(os.environ.get("FSQA_CHECKPOINT_SECONDS") or 120)
+        self._saved = time.monotonic()
+
+    def restore(self, state: "LoopState") -> None:
+        if not (path := self._run.tags.get(CHECKPOINT)):
+            return
+        with suppress(DamagedFile):
+            if path in self._run.list_files(CHECKPOINTS):
+                with self._run.fetching(path) as folder:
+                    state.load(folder)
+                log.info("continuing the run %s after epoch %d", self._run.id, state.epoch)
+                return
+        log.warning("the checkpoint of the run %s is damaged, so it starts again", self._run.id)
+        drop_checkpoint(self._run)
+
+    def offer(self, state: "LoopState") -> None:
+        if time.monotonic() - self._saved < self._interval:
+            return
+        path, earlier = f"{CHECKPOINTS}/epoch-{state.epoch}", self._run.tags.get(CHECKPOINT)
+        with self._run.logging_folder(path) as folder:
+            state.save(folder)
+        self._run.set_tags({CHECKPOINT: path})
+        if earlier:
+            self._run.delete_files(earlier)
+        self._saved = time.monotonic()

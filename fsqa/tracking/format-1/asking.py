@@ -1,0 +1,1 @@
+from fsqa.serving.requests import answer_requests as predict_records  # noqa: F401

@@ -1,0 +1,1 @@
+from fsqa.models.loading import load_saved  # noqa: F401

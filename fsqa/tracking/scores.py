@@ -1,0 +1,77 @@
+"""The examples and the per-example scores that a run keeps among its artifacts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from fsqa.data.examples import Example
+from fsqa.data.texts import TextExample
+from fsqa.stats.comparison import Rows, compare, paired
+from fsqa.tracking.runs import Run
+
+STUDY_RESULTS = "results.json"
+REPLACEMENTS = "replacements.json"
+CANDIDATES = "candidates.json"
+# A tag: what the run's `base/test` scores are of.
+BASELINE_NAME = "fsqa.baseline"
+
+
+@dataclass(frozen=True)
+class DevBaseline:
+    """What a search's trials have to beat, scored on its dev examples."""
+
+    name: str
+    rows: Rows
+    # For a reader, the settings with which its models find this baseline again.
+    reader: dict[str, Any] | None = None
+
+
+def scores_file(prefix: str) -> str:
+    return f"scores/{prefix.replace('/', '-')}.json"
+
+
+def epoch_scores(epoch: int) -> str:
+    return scores_file(f"dev-epoch-{epoch}")
+
+
+def scored_epochs(run: Run) -> list[int]:
+    files = set(run.list_files("scores"))
+    return [epoch for epoch in range(len(files)) if epoch_scores(epoch) in files]
+
+
+def kept_scores(run: Run, prefix: str) -> Rows:
+    """The rows of "dev", "test" or "base/test". Empty if it has none."""
+    path, epoch = scores_file(prefix), run.fetch().data.metrics.get("best/epoch")
+    if prefix == "dev" and epoch is not None:
+        path = epoch_scores(int(epoch))
+    return run.read_table(path) if path in run.list_files("scores") else []
+
+
+def compare_scores(old: Rows, new: Rows) -> list[dict[str, Any]]:
+    """Empty if they share no example."""
+    old, new = paired(old, new)
+    return compare(old, new) if new else []
+
+
+def log_examples(run: Run, use: str, examples: Sequence[Example | TextExample]) -> None:
+    """Each passage is stored once."""
+    passages: dict[str, int] = {}
+    rows = [{field.name: getattr(e, field.name) for field in fields(e)} for e in examples]
+    for row in (row for row in rows if "context" in row):
+        row["context"] = passages.setdefault(row["context"], len(passages))
+    run.log_json(f"examples/{use}.json", {"passages": list(passages), "rows": rows})
+
+
+def read_examples(run: Run, use: str) -> list[Any]:
+    """Empty if the run has none for that use."""
+    if (path := f"examples/{use}.json") not in run.list_files("examples"):
+        return []
+    stored = run.read_json(path)
+    rows = [{name: _frozen(value) for name, value in row.items()} for row in stored["rows"]]
+    if passages := stored["passages"]:
+        return [Example(**row | {"context": passages[row["context"]]}) for row in rows]
+    return [TextExample(**row) for row in rows]
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

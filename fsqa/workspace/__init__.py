@@ -1,0 +1,1 @@
+"""What a workspace has accumulated: listing, comparing and repeating runs, and freeing disk."""
