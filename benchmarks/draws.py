@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from fsqa.data.questions import read_questions
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 
 # Each domain's file, and its questions in train, in val and in test.
 SOURCES = {

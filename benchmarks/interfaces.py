@@ -17,7 +17,7 @@ import fsqa
 from benchmarks.measure import ROOT, run, timed
 from benchmarks.ours import MODEL
 from fsqa.data.questions import read_questions
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 
 SHORT, NEWS, PAPERS = (
     "robustqa/oodomain_test/relation_extraction",

@@ -10,7 +10,7 @@ import pandas as pd
 from fsqa.data.examples import Example
 from fsqa.data.questions import read_questions
 from fsqa.data.splits import load_labelled
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 
 LAYOUTS = ("json", "jsonl", "csv", "parquet", "xlsx")
 

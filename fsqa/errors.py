@@ -39,7 +39,7 @@ class DamagedFile(InputError):
 
 
 class Stopped(Exception):
-    """A listener ended a run early, on purpose."""
+    """A study pruned the run."""
 
 
 def describe(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from fsqa.data.examples import by_domain, examples_digest
 from fsqa.data.offsets import find_answer
 from fsqa.data.questions import read_questions
 from fsqa.data.splits import load_labelled, load_splits, trainable
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 from fsqa.params import QaData
 
 CONTEXT = "The mill is in Oslo, and the port is in Oslo too."

@@ -11,10 +11,9 @@ from test_smart import multitask_pair
 
 import fsqa
 from fsqa.engine.devices import Runtime
-from fsqa.engine.learner import Learner
+from fsqa.engine.learner import Learner, accumulate_gradients
 from fsqa.engine.pretrained import from_folder
 from fsqa.engine.smart import Teacher
-from fsqa.engine.step import accumulate_gradients
 from fsqa.models.qa.reader import load_base
 from fsqa.params import Training
 

@@ -10,10 +10,9 @@ from transformers import AutoModelForQuestionAnswering
 
 import fsqa
 from fsqa.engine import attention
+from fsqa.engine.cpu_layers import OneDnnLinear, dropout
 from fsqa.engine.devices import Runtime, choose_runtime
-from fsqa.engine.dropout import dropout
 from fsqa.engine.encoder import CachedEncoder, PackedEncoder, PaddedEncoder
-from fsqa.engine.linear import OneDnnLinear
 from fsqa.engine.packing import Pack, Tokens, packs
 from fsqa.models.qa.spans import span_losses
 from fsqa.models.qa.windows import cut_windows

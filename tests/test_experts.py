@@ -13,7 +13,7 @@ import torch
 from conftest import DOMAINS, ROOT, SAMPLE, cli, refusal, sample
 
 import fsqa
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 from fsqa.registry.versions import add_version
 from fsqa.tracking.runs import Run, all_runs, safe_key
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from conftest import example, sample
 
+from fsqa.engine.learner import accumulate_gradients
 from fsqa.engine.loop import learning_rate, train
-from fsqa.engine.step import accumulate_gradients
 from fsqa.errors import FsqaError
 from fsqa.models.qa.answers import Decoding
 from fsqa.models.qa.task import QaTask
@@ -24,7 +24,7 @@ def qa_task(base):
 
 def curve(base, train_layers="auto", **settings):
     params, reports = Training(**{"lr": 0.01, "epochs": 3} | settings), []
-    kept = train(base.student(train_layers, params.seed), qa_task(base), params, [reports.append])
+    kept = train(base.student(train_layers, params.seed), qa_task(base), params, reports.append)
     return [(r.metrics.get("train/loss"), r.metrics["dev/f1"]) for r in reports], kept
 
 

@@ -14,7 +14,7 @@ from conftest import ROOT, SAMPLE, answers, eventually, free_port, refusal, samp
 from playwright.sync_api import expect, sync_playwright
 
 import fsqa
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 from fsqa.study.report.examples import marked
 from fsqa.tracking.runs import Run
 

@@ -11,7 +11,7 @@ from test_loop import qa_task
 from torch import nn
 
 from fsqa.data.texts import load_tasks
-from fsqa.engine import step
+from fsqa.engine import learner
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
 from fsqa.engine.loop import train
@@ -124,7 +124,7 @@ def test_the_step_is_algorithm_1(make, monkeypatch, names, train_layers, iterati
     monkeypatch.setattr(torch, "randn_like", lambda _: torch.cat(noise))
     student, teacher = stock_copy(network.module), stock_copy(learner.teacher.network.module)
 
-    terms = step.accumulate_gradients(network, task, batch, params, learner.teacher)
+    terms = learner.accumulate_gradients(network, task, batch, params, learner.teacher)
 
     groups = {}
     for sample, start in zip(batch, noise, strict=True):
@@ -208,7 +208,7 @@ def test_shared_masks_leave_only_the_perturbations_effect(make):
     network.module.requires_grad_()
     network.use_dropout(True)
     fresh, shared = (
-        step.accumulate_gradients(
+        learner.accumulate_gradients(
             network, task, first_batch(task), Training(smart_lambda=1, smart_dropout=masks), None
         )[1]
         for masks in ("fresh", "shared")
@@ -233,7 +233,7 @@ def test_a_nan_in_a_term_is_named(make, monkeypatch):
     network, task = make(EVERY_TASK)
     monkeypatch.setattr(Teacher, "__call__", lambda self, _, pack: self.network(pack) * torch.nan)
     with pytest.raises(FsqaError, match="bregman_loss is nan at step 1 of epoch 1"):
-        train(network, task, Training(lr=0.01, bregman_mu=1, select_by="dev/score"))
+        train(network, task, Training(lr=0.01, bregman_mu=1, select_by="dev/score"), print)
 
 
 def test_the_precision_keeps_epsilon(monkeypatch):

@@ -10,7 +10,7 @@ import transformers
 from conftest import SAMPLE, build_tiny, cli, refusal, sample, with_gaps
 
 import fsqa
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 from fsqa.stats import wording
 from fsqa.tracking.runs import Run
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 from sample import DOMAINS, sample
 
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 from fsqa.recipes import RECIPES
 
 ROOT = Path(__file__).parent.parent

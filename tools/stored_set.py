@@ -18,7 +18,7 @@ from conftest import SAMPLE, build_tiny, task_files, with_gaps
 from test_stored import extended, observed
 
 import fsqa
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 
 READER = """
 params: {model: reader, train: data/train, dev: data/dev, test: data/test, epochs: 3}

@@ -11,7 +11,7 @@ import fsqa
 from fsqa.cli import options
 from fsqa.cli.output import Json, emit, say, table
 from fsqa.cli.terminal import printable
-from fsqa.data.predictions import Format
+from fsqa.data.writers import Format
 
 app = typer.Typer()
 

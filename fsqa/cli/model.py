@@ -52,7 +52,7 @@ def promote(
     device: options.Device = None,
     as_json: Json = False,
 ) -> None:
-    """Make a version the champion, if it is really better. A refusal exits 3."""
+    """Make a version the champion, if held-out data shows it better. A refusal exits 3."""
     given = {"split": split, "encoding": encoding, "columns": columns, "device": device}
     decision = fsqa.promote_model(name, version, data, force=force, reason=reason, **given)
     emit(decision, as_json, render_decision)

@@ -9,7 +9,7 @@ from fsqa import params
 
 
 def option_for(field: FieldInfo) -> Any:
-    """Every option is read as text, and the parameter's own definition checks it."""
+    """A parameter's option. It is read as text, and the parameter's own definition checks it."""
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     default = not field.is_required() and field.default is not None and str(field.default)
     return typer.Option(

@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 def printable(value: object) -> str:
-    """Control characters in a user's text would be commands to the terminal."""
+    """The text with its control characters escaped, since a terminal would obey them."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda m: repr(m[0])[1:-1], str(value))
 
 

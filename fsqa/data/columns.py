@@ -29,7 +29,7 @@ def unformatted(cell: Any) -> Any:
 
 @lru_cache(4096)
 def key(name: str) -> str:
-    """Names match whatever their case or spacing."""
+    """A column's name without its case or spacing, for matching."""
     return re.sub(r"[\s_.\ufeff-]+", "", name).casefold()
 
 
@@ -56,12 +56,12 @@ def header_names(cells: Iterable[Any]) -> list[str]:
     names: dict[str, None] = {}
     for at, cell in enumerate(cells):
         name = "" if cell is None else str(cell).strip()
-        names[name + " " * at * (name in names)] = None
+        names[name + " " * at if name in names else name] = None
     return list(names)
 
 
 def text_of(value: Any, field: str) -> str:
-    """Raises `ValueError` for a value that is not text and never was."""
+    """A cell's text. Raises `ValueError` for a date, a list or the like."""
     if value is None or value != value:
         return ""
     if isinstance(value, ShownNumber):
@@ -82,7 +82,7 @@ def text_of(value: Any, field: str) -> str:
 
 
 def mended(text: str) -> str:
-    """The same length, so offsets hold."""
+    """The text with broken characters replaced. Its length stays, so offsets hold."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 

@@ -19,7 +19,7 @@ _LINE_CHARACTERS = 16 * limits.TEXT_CHARACTERS
 
 
 class SemicolonRow(dict[str, str]):
-    """Spreadsheets that part cells with semicolons write decimals with commas."""
+    """A row of a file that parts its cells with semicolons, and so has decimal commas."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _layout(number: int, line: str, delimiter: str, wanted: Collection[str]) -> 
 
 
 def _settle_quoting(file: File, layout: _Layout) -> _Layout:
-    """Some TSV files quote as CSV does, and in others a quote is only a character.
+    """Decides whether a TSV file quotes as CSV does, or has quotes as plain characters.
 
     Reading the second kind as the first joins rows, so the reading with more rows is right.
     """
@@ -116,7 +116,7 @@ def _rows(file: File, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
 
 
 def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
-    """The limit on a cell's size is the whole process's, so it is raised only for the moment."""
+    """The next row, with long cells allowed. That limit is the process's, so it is put back."""
     before = csv.field_size_limit(_LINE_CHARACTERS)
     try:
         return next(reader, None)

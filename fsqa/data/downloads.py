@@ -11,7 +11,7 @@ _HUB = re.compile(r"hf://(?:(dataset|space)s/)?([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)
 
 
 def download(url: str) -> Iterator[bytes]:
-    """Raises `OSError` where the file cannot be had."""
+    """The file's bytes, in chunks. Raises `OSError` if the server does not give it."""
     import requests
 
     address, headers = _on_hub(url) if url.startswith("hf://") else (url, {})

@@ -32,7 +32,7 @@ class Example:
 
     @cached_property
     def key(self) -> str:
-        """Equal for the same question on the same passage."""
+        """A digest that is equal for the same question on the same passage."""
         return digest([text_key(self.question), text_key(self.context)])
 
 
@@ -61,7 +61,7 @@ class Seen:
 
 @lru_cache(4096)
 def text_key(text: str) -> str:
-    """Equal for texts that differ only in case, spacing or Unicode form."""
+    """A digest that is equal for texts that differ only in case, spacing or Unicode form."""
     return digest("".join(unicodedata.normalize("NFKC", text).casefold().split()))
 
 
@@ -71,7 +71,7 @@ def digest(value: Any) -> str:
 
 
 def examples_digest(examples: Iterable[Example]) -> str:
-    """Changes with the questions and their order, and not with how their file was saved."""
+    """A digest of the questions and their order, and not of how their file was saved."""
     return digest(
         [digest([e.id, e.domain, e.question, e.context, e.answers, e.spans]) for e in examples]
     )

@@ -62,7 +62,7 @@ def file_name(source: Source) -> str:
 
 
 def bare_name(source: Source) -> str:
-    """Only a format's extensions are dropped, so "notes.v2.jsonl.gz" gives "notes.v2"."""
+    """The name without its format's extensions: "notes.v2.jsonl.gz" gives "notes.v2"."""
     return unicodedata.normalize("NFC", _EXTENSIONS.sub("", file_name(source)))
 
 
@@ -96,7 +96,7 @@ class File:
 
 @contextmanager
 def opened(source: Source, encoding: str = "utf-8") -> Iterator[File]:
-    """What has to be downloaded or unpacked is a temporary file until the block ends."""
+    """The source as a plain file, downloaded or unpacked for the block if need be."""
     with ExitStack() as stack:
 
         def spooled(chunks: Iterable[bytes], limit: int, verb: str) -> File:
@@ -136,7 +136,7 @@ def replacing(
 def require_replaceable(
     output: str | Path, is_earlier_output: Callable[[Path], bool], inputs: Iterable[Source] = ()
 ) -> Path:
-    """A file that is there already must be empty, or one that `is_earlier_output` recognises."""
+    """The output's path. A file that is there must be empty, or pass `is_earlier_output`."""
     path = Path(output).expanduser().resolve()
     if path.exists() and not path.is_file():
         raise InputError(f"output: {path} is not a file")

@@ -27,7 +27,7 @@ class Label:
 
 
 def read_label(fields: Mapping[str, Any], context: str) -> Label:
-    """Raises `ValueError` for a shape that is not known."""
+    """A question's answers and their spans. Raises `ValueError` for an unknown shape."""
     impossible = text_of(fields.get("is_impossible"), "is_impossible").strip()
     if (truth := _TRUTHS.get(impossible.lower().removesuffix(".0"))) is None:
         raise ValueError(f"is_impossible must be true or false, not {impossible!r:.60}")
@@ -47,11 +47,11 @@ def read_label(fields: Mapping[str, Any], context: str) -> Label:
 
 
 def _unquoted(cell: Any, context: str) -> Any:
-    """A table's cell may hold a list or an object, as JSON or as Python prints it."""
+    """The list or object that a cell holds as JSON or as Python prints it, else the cell."""
     if not isinstance(cell, str) or not cell.startswith(("[", "{")) or cell in context:
         return cell
     plain = re.sub(r"(?s)array\((\[.*?\])(,\s*dtype=[^)]*)?\)", r"\1", cell[:100_000])
-    plain = _LITERAL.sub(lambda found: found[1] + "," * bool(found[2]), plain)
+    plain = _LITERAL.sub(lambda found: f"{found[1]}," if found[2] else found[1], plain)
     try:
         return ast.literal_eval(plain)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -72,7 +72,7 @@ def _answers(value: Any, start: Any) -> list[tuple[str, int | None]]:
 
 
 def _offset(value: Any) -> int | None:
-    """Tools write -1 for an offset that they do not know."""
+    """An answer's offset, or None for a blank or the -1 that tools write for unknown."""
     if not (text := text_of(unformatted(value), "answer_start").strip()):
         return None
     # Not "1.000" or "1,000", which may be either one or a thousand.
@@ -83,7 +83,7 @@ def _offset(value: Any) -> int | None:
 
 
 def _detected(value: Any, context: str) -> list[Span]:
-    """MRQA's ends are inclusive, and its spans need not spell any of its answers."""
+    """MRQA's spans. Their ends are inclusive, and they need not spell any of its answers."""
     try:
         pairs = [
             pair

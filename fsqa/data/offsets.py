@@ -66,7 +66,7 @@ def _loosely(text: str) -> str:
 
 
 def _nearest(spans: list[Span], context: str, offset: int | None) -> Span | None:
-    """Part of a longer word or number counts as further off, and with no offset not at all."""
+    """The span nearest the offset. Part of a longer word counts as further, or needs an offset."""
 
     def partial(span: Span) -> bool:
         return any(_JOINED.match(context, edge) for edge in span)

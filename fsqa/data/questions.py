@@ -76,7 +76,7 @@ def read_file(source: Source, options: FileOptions) -> Reading:
 
 
 def stream_questions(paths: str, options: FileOptions) -> Iterator[Example]:
-    """Without their labels, and without holding them."""
+    """The files' questions one at a time, without their labels."""
     for source in list_files(paths):
         notes: Counter[str] = Counter()
         yield from (e for e, _ in _file_questions(source, options, notes, labelled=False))
@@ -120,7 +120,7 @@ def _file_questions(
 
 
 def to_example(fields: Mapping[str, Any], default_id: str, file_name: str = "") -> Example:
-    """Raises `ValueError`. The passage keeps every character, since offsets count them."""
+    """An unlabelled question. Its passage keeps every character, since offsets count them."""
     question, context, name, domain = (
         mended(text_of(fields.get(part), part)) for part in ("question", "context", "id", "domain")
     )

@@ -26,7 +26,7 @@ _VISIBLE = re.compile(r"\S")
 
 
 def read_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
-    """A table's header is the row that has the most of the `wanted` names."""
+    """The file's records. A table's header is the row with the most of the `wanted` names."""
     if file.starts_with(b"PAR1"):
         return _parquet_records(file)
     if file.starts_with(b"PK\x03\x04"):

@@ -13,7 +13,7 @@ from fsqa.errors import InputError
 
 class _CarefulLoader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would let a repeated key silently replace the first."""
+        """Refuses a repeated key, which PyYAML would let replace the first."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
@@ -27,7 +27,7 @@ class _CarefulLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
     def construct_document(self, node: yaml.Node) -> Any:
-        """Aliases of aliases let a few lines stand for billions of values."""
+        """Limits the size, since aliases of aliases let a few lines stand for billions."""
 
         @cache
         def size(item: Any) -> int:

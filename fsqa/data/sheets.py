@@ -43,10 +43,10 @@ def _records(file: File, stream: Any, wanted: Collection[str]) -> Iterator[Recor
         return
     sheet = max(headers, key=lambda sheet: headers[sheet][0])
     known, above, header = headers[sheet]
-    rivals = [other.title for other in headers if headers[other][0] >= max(1, min(known, 2))]
-    if len(rivals) > 1:
+    with_data = [other.title for other in headers if headers[other][0] >= max(1, min(known, 2))]
+    if len(with_data) > 1:
         raise InputError(
-            f"{file}: the sheets {rivals[0]!r} and {rivals[1]!r} both hold data; "
+            f"{file}: the sheets {with_data[0]!r} and {with_data[1]!r} both hold data; "
             "save each as a file of its own, or join them with a `domain` column"
         )
     names = header_names(header)
@@ -66,7 +66,7 @@ def _sheets(stream: Any, *, values: bool) -> list[Any]:
 
 
 def _rows(sheet: Any, stream: Any) -> Iterator[list[Any]]:
-    """A cell that is merged down the rows stands in each of them."""
+    """The sheet's rows. A cell that is merged down several stands in each of them."""
     from openpyxl.utils import range_boundaries
 
     # openpyxl gives merged ranges only when it holds every cell in memory.
@@ -104,7 +104,7 @@ def _value(cell: Any, formula: tuple[Any, ...]) -> Any:
 
 
 def _shown(number: float, style: str) -> str | None:
-    """Excel stores a typed 007, 4.0, 15% or $1,200.50 as a number and a format."""
+    """The number as Excel shows it, such as 007, 4.0, 15% or $1,200.50."""
     section = re.sub(r"\[\$([^\]-]*)[^\]]*\]", r"\1", style.partition(";")[0])
     plain = re.sub(r'[_*].|\[.*?\]|["\\]', "", section)
     if not (parts := re.fullmatch(r"([^#0?/]*)([#,]*)(0[0,]*)(?:\.(0+))?([^#0?/]*)", plain)):

@@ -71,7 +71,7 @@ class Splits(Generic[S]):
 
     @classmethod
     def apart(cls, train: S, dev: S, test: S | None, earlier: Seen) -> "Splits[S]":
-        """`earlier` is what the model to be trained has seen already."""
+        """Splits that share no example with each other, or with what a model saw `earlier`."""
         seen = earlier | Seen.of(train.examples)
         dev = dev.without(seen.trained, "in the training data")
         seen |= Seen.of(chosen=dev.examples)
@@ -142,7 +142,7 @@ def set_aside(split: Split, share: float, purpose: str) -> tuple[Split, Split]:
     originals = {(e.domain, e.id): e for e in split.examples}
 
     def original(example: Example) -> Example:
-        """In a file that `augment` wrote, a copy is too like its original to be parted from it."""
+        """The question that `augment` copied this from, which it must stay beside."""
         copy = re.fullmatch(rf"(.*){COPY_SUFFIX}\d+(-\d+)*", example.id)
         return originals.get((example.domain, copy[1]), example) if copy else example
 

@@ -41,7 +41,7 @@ class TextExample:
 
     @cached_property
     def key(self) -> str:
-        """Equal for the same texts in the same task."""
+        """A digest that is equal for the same texts in the same task."""
         return digest([self.task, *map(text_key, self.texts)])
 
 
@@ -58,7 +58,7 @@ class TaskData(Splits[TextSplit]):
 
 
 def read_tasks(tasks: str) -> dict[str, TaskSpec]:
-    """`tasks` is a tasks file, or the tasks themselves as JSON."""
+    """Each task's settings, from a tasks file or from the tasks themselves as JSON."""
     if tasks.startswith("{"):
         return TasksFile.parse({"tasks": parse_yaml(tasks, "tasks")}).tasks
     path = Path(tasks).expanduser()
@@ -68,7 +68,7 @@ def read_tasks(tasks: str) -> dict[str, TaskSpec]:
 
 
 def load_tasks(tasks: str, earlier: Seen | None = None) -> dict[str, TaskData]:
-    """`earlier` is what the model to be trained has seen already."""
+    """Each task's splits. `earlier` is what the model to be trained has seen already."""
     specs = read_tasks(tasks).items()
     return {name: _load_task(name, spec, earlier or Seen()) for name, spec in specs}
 
@@ -134,7 +134,7 @@ def labelled_texts(source: str, spec: TaskSpec, examples: list[TextExample]) -> 
 
 
 def _has_labels(examples: list[TextExample]) -> bool:
-    """Hugging Face's test sets have -1 throughout."""
+    """Whether any has a label. Hugging Face's test sets have -1 throughout."""
     return any(example.label not in (None, -1) for example in examples)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from fsqa.engine.dropout import dropout as drop
+from fsqa.engine.cpu_layers import dropout as drop
 from fsqa.engine.packing import Pack
 
 NAME = "fsqa_packed"

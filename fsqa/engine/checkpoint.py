@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from fsqa.engine.integrity import folder_digests, read_json, reading, require_digests
 from fsqa.engine.learner import Learner
+from fsqa.engine.manifest import folder_digests, read_json, reading, require_digests
 from fsqa.engine.task import EpochReport, Evaluation
 
 _DIGESTS = "digests.json"
@@ -47,7 +47,7 @@ class LoopState:
 
     @torch.no_grad()
     def load(self, folder: Path) -> None:
-        """Raises `DamagedFile` before it has changed anything."""
+        """Takes on a saved state, or raises `DamagedFile` before it has changed anything."""
         if (folder / _DIGESTS).exists():
             require_digests(folder, read_json(folder / _DIGESTS))
         saved = {}
@@ -86,4 +86,4 @@ class Checkpointer(Protocol):
         """Loads the last one saved, if there is one."""
 
     def offer(self, state: LoopState) -> None:
-        """Called between epochs. It may save, or find that not worth the time."""
+        """Saves it, if enough time has passed. It is called between epochs."""

@@ -42,7 +42,7 @@ class Runtime:
 
 
 def upload(values: Any, device: torch.device, dtype: torch.dtype = torch.long) -> Tensor:
-    """A plain copy to a GPU would first wait for all the work that is queued there."""
+    """The values as a tensor on the device, without waiting for the work queued there."""
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 

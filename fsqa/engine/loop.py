@@ -1,7 +1,7 @@
 """The training loop."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -10,10 +10,9 @@ from torch import Tensor
 
 from fsqa import progress
 from fsqa.engine.checkpoint import BestEpoch, Checkpointer, LoopState
-from fsqa.engine.learner import Learner
+from fsqa.engine.learner import TERMS, Learner
 from fsqa.engine.network import Network
-from fsqa.engine.step import TERMS
-from fsqa.engine.task import EpochReport, Evaluation, Listener, Sample, Task
+from fsqa.engine.task import EpochReport, Evaluation, Sample, Task
 from fsqa.errors import FsqaError
 from fsqa.params import Training
 
@@ -26,18 +25,16 @@ def train(
     network: Network,
     task: Task,
     params: Training,
-    listeners: Iterable[Listener] = (),
+    on_epoch: Callable[[EpochReport], None],
     untrained: Evaluation | None = None,
     checkpointer: Checkpointer | None = None,
 ) -> BestEpoch:
-    """Trains `network` in place, and reports each epoch to the listeners, which may raise.
+    """Trains `network` in place, and reports each epoch to `on_epoch`, which may raise.
 
     `untrained` is epoch 0's evaluation, where the caller has it. The earlier epoch wins a tie.
     """
     dev = untrained or task.evaluate(network)
-    first = EpochReport(0, dev.named("dev"), dev)
-    for listener in listeners:
-        listener(first)
+    on_epoch(first := EpochReport(0, dev.named("dev"), dev))
 
     torch.manual_seed(params.seed)
     state = LoopState(Learner(network, task, params), BestEpoch(first, network.snapshot()))
@@ -53,8 +50,7 @@ def train(
         improved = report.metrics[params.select_by] > state.best.report.metrics[params.select_by]
         if improved or params.keep_epoch == "last":
             state.best = BestEpoch(report, network.snapshot())
-        for listener in listeners:
-            listener(report)
+        on_epoch(report)
         if checkpointer and state.epoch < params.epochs:
             checkpointer.offer(state)
     return state.best

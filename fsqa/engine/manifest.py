@@ -1,22 +1,27 @@
-"""The JSON file that marks a folder as a saved fsqa model."""
+"""A saved folder's manifest, and the digests by which damage to its files is noticed."""
 
 import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from fsqa.data.examples import Seen
-from fsqa.engine.integrity import folder_digests, read_json, reading
-from fsqa.errors import InputError
+from fsqa.data.files import file_digest
+from fsqa.errors import DamagedFile, InputError
 
 FILE = "fsqa.json"
 SEEN = "seen.json"
 FORMAT = 2
 # Where an MLflow model keeps the saved folder.
 SAVED_INSIDE = "artifacts/model"
+RESTORE = "restore it from a backup, or train the model again"
 
 
 def write_manifest(folder: Path, kind: str, content: dict[str, Any], seen: Seen) -> None:
-    """Call it last, since it records the digests of the folder's other files."""
+    """Writes the manifest. Call it last, since it holds the digests of the other files."""
     keys = {"trained": sorted(seen.trained), "chosen": sorted(seen.chosen)}
     (folder / SEEN).write_text(json.dumps(keys), encoding="utf-8")
     manifest = {"format": FORMAT, "kind": kind, **content, "digests": folder_digests(folder)}
@@ -24,7 +29,7 @@ def write_manifest(folder: Path, kind: str, content: dict[str, Any], seen: Seen)
 
 
 def read_seen(folder: Path) -> Seen:
-    """Nothing, for a folder that fsqa did not save."""
+    """The examples that shaped the model. None are known if fsqa did not save it."""
     if not read_manifest(folder):
         return Seen()
     with reading(folder / SEEN) as path:
@@ -47,7 +52,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 has no digests and no baselines, and its readers all decode in one way."""
+    """Migrates format 1, which has no digests or baselines, and one way of decoding."""
 
     def decoding(length_prior: list[float], null_threshold: float | None) -> dict[str, Any]:
         fitted = {"length_prior": length_prior, "null_threshold": null_threshold}
@@ -59,3 +64,34 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
     if "base" in manifest:
         manifest["base"]["decoding"] = decoding(manifest["base_length_prior"], None)
     return manifest | {"digests": {}}
+
+
+def folder_digests(folder: Path) -> dict[str, str]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
+
+
+def require_digests(folder: Path, digests: Mapping[str, str], remedy: str = RESTORE) -> None:
+    for name, expected in digests.items():
+        if not (path := folder / name).is_file():
+            raise DamagedFile(path, "it is missing", remedy)
+        if file_digest(path) != expected:
+            raise DamagedFile(path, "its content has changed since it was written", remedy)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    """Turns a failure to make sense of a stored file into an error that names it."""
+    try:
+        yield path
+    except FileNotFoundError:
+        raise DamagedFile(path, "it is missing", RESTORE) from None
+    except KeyError as error:
+        raise DamagedFile(path, f"it has no {error}", RESTORE) from None
+    except (ValueError, TypeError, IndexError, SafetensorError) as error:
+        raise DamagedFile(path, str(error).partition("\n")[0], RESTORE) from None
+
+
+def read_json(path: Path) -> Any:
+    with reading(path):
+        return json.loads(path.read_bytes())

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from fsqa import progress
+from fsqa.engine.cpu_layers import use_widest_linear
 from fsqa.engine.encoder import Encoder
-from fsqa.engine.linear import use_widest_linear
 from fsqa.engine.packing import Pack, Tokens
 from fsqa.errors import FsqaError
 
@@ -57,7 +57,7 @@ class Network(ABC):
             raise FsqaError("the model's outputs are not finite; if it is training, lower lr")
 
     def use_dropout(self, on: bool) -> None:
-        """The trunk never has dropout, so that its output can be cached."""
+        """Switches dropout above the trunk. The trunk has none, so that it can be cached."""
         for module in self._trained_modules():
             module.train(on)
 

@@ -22,7 +22,7 @@ from transformers.utils import logging as transformers_logging
 
 from fsqa.data.examples import digest
 from fsqa.data.files import file_digest
-from fsqa.engine.integrity import require_digests
+from fsqa.engine.manifest import require_digests
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
 
@@ -79,7 +79,7 @@ def from_hub(name: str, revision: str | None = None) -> Pretrained:
 
 
 def from_folder(source: str, folder: Path, revision: str | None = None) -> Pretrained:
-    """A folder's revision is a hash of its weights, configuration and vocabulary."""
+    """A local model, whose revision is a hash of its weights, configuration and vocabulary."""
     files = _matching(folder, (*_WEIGHTS, "config.json", *_VOCABULARY))
     found = digest([file_digest(path) for path in files])
     if revision not in (None, found):
@@ -92,7 +92,7 @@ def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
 
 
 def load_pretrained(auto_class: Any, pretrained: Pretrained) -> tuple[PreTrainedModel, bool]:
-    """The model in fp32, and whether its head came with the pretrained."""
+    """The model in fp32, and whether its head was pretrained too."""
     with _loading(pretrained):
         model, info = auto_class.from_pretrained(
             pretrained.folder,
@@ -135,7 +135,7 @@ def _loading(pretrained: Pretrained) -> Iterator[None]:
 
 
 def _has_only_safetensors(folder: Path) -> bool:
-    """transformers loads whatever file its JSON names, even when told to use safetensors."""
+    """Also checks the files that its JSON names, since transformers would load any of them."""
     names = [path.name for path in _matching(folder, _WEIGHTS)]
     for path in _matching(folder, ("config.json", "*.safetensors.index.json")):
         settings = json.loads(path.read_bytes())
@@ -146,7 +146,7 @@ def _has_only_safetensors(folder: Path) -> bool:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """transformers reports each unused or new head at length; the callers check what matters."""
+    """Silences transformers' long report on unused and new heads, which callers check."""
     level = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
     hook = transformers_logging.set_tqdm_hook(

@@ -26,7 +26,7 @@ def require_stock_outputs(
     stock: Callable[[Any], Tensor],
     head: Callable[[Tensor], Tensor] = lambda states: states,
 ) -> list[Tensor]:
-    """Gives the outputs for two samples. Call it on a model that is not wrapped yet.
+    """Compares the two on two samples, and gives the outputs. The model must not be wrapped.
 
     `stock` takes [1, L, ...] from the model's outputs, and `head` makes the same from its states.
     """

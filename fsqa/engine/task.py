@@ -1,6 +1,6 @@
-"""What the training loop needs from a task, and what it tells its listeners."""
+"""What the training loop needs from a task, and what it reports of each epoch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -36,9 +36,6 @@ class EpochReport:
     epoch: int
     metrics: dict[str, float]
     dev: Evaluation
-
-
-Listener = Callable[[EpochReport], None]
 
 
 class Task(Protocol):

@@ -22,7 +22,7 @@ class TrunkCache:
         return self
 
     def make_room(self) -> None:
-        """Call before turning to other data, so that the old does not keep the new out."""
+        """Empties a cache that is over half full, so that old data does not keep new data out."""
         if self.used > self.budget / 2:
             self._states.clear()
             self.used = 0

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from fsqa.engine.devices import Runtime
-from fsqa.engine.integrity import reading, require_digests
-from fsqa.engine.manifest import FILE, read_manifest
+from fsqa.engine.manifest import FILE, read_manifest, reading, require_digests
 from fsqa.models import FindBase, Model
 from fsqa.models.multitask.model import MultitaskModel
 from fsqa.models.qa.model import QaModel

@@ -36,7 +36,7 @@ class Project:
         return self.entry_points[entry_point]
 
     def coerce(self, entry_point: str, name: str, value: Any, place: str, root: Path) -> Any:
-        """The checks that `mlflow run` does not make. A relative path is taken from `root`."""
+        """A value in its parameter's type, which `mlflow run` does not check."""
         require_known(place, name, parameters := self.parameters(entry_point))
         try:
             require_no_secret(str(value), "have the project read it from an environment variable")

@@ -19,7 +19,7 @@ _DIGESTS = ".fsqa-snapshot.json"
 
 
 def files_under(path: Path) -> list[Path]:
-    """Leaves out hidden files, and any store or environment that a project's folder holds."""
+    """The files in a folder, less hidden ones and any store or environment."""
     if path.is_file():
         return [path]
     inside = (child for child in sorted(path.iterdir()) if child.exists() and not _is_apart(child))
@@ -57,7 +57,7 @@ def snapshot(folder: Path, key: str) -> Path:
 
 
 def _mirror(folder: Path, copy: Path) -> list[Path]:
-    """Gives the files that it copied."""
+    """Copies the code and links the rest. Gives the files that it copied."""
     copy.mkdir()
     copied = []
     for path in (path for path in folder.iterdir() if path.name != "__pycache__"):
@@ -79,6 +79,6 @@ def _is_data(path: Path) -> bool:
 
 
 def _link(link: Path, target: Path) -> None:
-    """A link inside the workspace is relative, so that it survives a move."""
+    """Makes a link, which inside the workspace is relative so that it survives a move."""
     inside = target.is_relative_to(folders.home())
     link.symlink_to(os.path.relpath(target, link.parent) if inside else target)

@@ -10,7 +10,7 @@ from fsqa import folders
 from fsqa.data.examples import Example
 from fsqa.data.files import list_files, replacing, require_replaceable
 from fsqa.data.splits import COPY_SUFFIX, load_labelled, trainable
-from fsqa.data.squad import squad_document
+from fsqa.data.writers import squad_document
 from fsqa.engine.devices import Runtime, choose_runtime
 from fsqa.models.cache import ModelCache
 from fsqa.models.qa.augment.cache import Candidates, cached_candidates
@@ -18,7 +18,7 @@ from fsqa.models.qa.augment.copies import Copy, make_copies
 from fsqa.models.qa.augment.masked_lm import MaskedLm
 from fsqa.params import Augmentation, AugmentParams
 from fsqa.recipes.built_in import BuiltIn, log_data
-from fsqa.recipes.protocol import Prepared, Result, Trial
+from fsqa.recipes.execution import Prepared, Result, Trial
 from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import REPLACEMENTS
 

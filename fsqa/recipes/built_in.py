@@ -15,7 +15,7 @@ from fsqa.errors import located, require_known
 from fsqa.models import FindBase, Model
 from fsqa.models.cache import RUN_ID, ModelCache
 from fsqa.params import Hardware
-from fsqa.recipes.protocol import Config, Recipe
+from fsqa.recipes.execution import Config, Recipe
 from fsqa.tracking.provenance import code_tags
 from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import BASELINE_NAME, log_examples, scores_file

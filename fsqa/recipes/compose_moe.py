@@ -20,8 +20,7 @@ from fsqa.models.qa.model import QaModel
 from fsqa.models.qa.scores import best_null_threshold, score_answers, summarise
 from fsqa.params import ComposeParams, QaData
 from fsqa.recipes.built_in import BuiltIn, log_base, log_data, log_scores, log_test
-from fsqa.recipes.execution import stored_params
-from fsqa.recipes.protocol import Config, Prepared, Result, Trial
+from fsqa.recipes.execution import Config, Prepared, Result, Trial, stored_params
 from fsqa.registry.logged_models import log_model
 from fsqa.tracking.runs import ENTRY_POINT, PARENT, STAND_IN, WINNER, Run, find_runs
 from fsqa.tracking.scores import CANDIDATES, read_examples

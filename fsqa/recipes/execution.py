@@ -1,9 +1,13 @@
-"""Running a recipe on an MLflow run, and reading its parameters back."""
+"""What a recipe is, and running one on an MLflow run."""
 
 import os
 import socket
 import uuid
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -11,10 +15,97 @@ from fsqa import folders, interrupts
 from fsqa.data.examples import digest
 from fsqa.params import implied_values
 from fsqa.recipes import RECIPES
-from fsqa.recipes.protocol import Config, P, Prepared, Recipe, Result, Trial
 from fsqa.tracking import store
 from fsqa.tracking.attempts import RunKey, ending
 from fsqa.tracking.runs import CONFIG, ENTRY_POINT, Run
+from fsqa.tracking.scores import DevBaseline
+
+P = TypeVar("P")
+# Values by parameter.
+Config = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prepared(Generic[P]):
+    """Work that has been checked against its data and its model, and is ready to run."""
+
+    params: P
+    run_name: str
+    tags: Mapping[str, str]
+    # What repeats it: its `entry_point`, its `params`, and anything else that its recipe needs.
+    config: dict[str, Any]
+    # By use: "train", "dev" and "test", each followed by "/TASK" where there are tasks.
+    data: Mapping[str, Any] = field(default_factory=dict)
+    # The metrics that it will log, where that is known.
+    metrics: Sequence[str] = ()
+    # What shapes its result beside the parameters, such as digests of its data and its base.
+    digests: Mapping[str, Any] = field(default_factory=dict)
+    # Relative to other work of the same recipe, for estimating the time left.
+    cost: float = 1
+
+    def splits(self, *uses: str) -> dict[str, Any]:
+        return {use: split for use, split in self.data.items() if use.startswith(uses)}
+
+    def examples(self, use: str) -> list[Any]:
+        return [example for split in self.splits(use).values() for example in split.examples]
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    # Of the study's objective.
+    value: float
+    # The number of the last step, and the training loss, where the recipe knows them.
+    last: int | None = None
+    loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a study tells a recipe. A trial is never scored on test data."""
+
+    # The study's objective.
+    metric: str = ""
+    # Takes each step, and says whether to prune the run.
+    report: Callable[[Step], bool] = lambda step: False
+    baseline: DevBaseline | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Run
+    # A trial's objective, by step.
+    curve: dict[int, float] = field(default_factory=dict)
+
+
+class Recipe(Protocol[P]):
+    name: str
+    # The value of each parameter that is left out.
+    defaults: Config
+
+    def coerce(self, name: str, value: Any, place: str, root: Path) -> Any:
+        """One value in its parameter's type, with paths taken from `root`. Errors name `place`."""
+
+    def parse(self, values: Config, source: str = "", key: str = "") -> P:
+        """Checks that the values are complete and go together. Errors name `source` and `key`."""
+
+    def prepare(self, params: P) -> Prepared[P]:
+        """Refuses whatever can be known to fail, and starts no run."""
+
+    def run(self, prepared: Prepared[P], run: Run, trial: Trial | None) -> Result:
+        """Does the work. Raises `Stopped` if the trial is pruned."""
+
+    def baseline(self, prepared: Prepared[P]) -> DevBaseline | None:
+        """What its trials have to beat."""
+        return None
+
+    def fingerprint(self, params: P) -> dict[str, Any]:
+        """What must stay the same for trials to be comparable. A parameter's key is params.NAME."""
+        return {}
+
+    def local_files(self, params: P) -> dict[Path, list[Path]]:
+        """Each file or folder that a worker elsewhere needs, with the files to send for it."""
+        return {}
 
 
 def execute(

@@ -20,8 +20,7 @@ from fsqa.projects.launcher import project_process
 from fsqa.projects.mlproject import OWN, Project
 from fsqa.projects.snapshot import files_under
 from fsqa.recipes import run_recipe
-from fsqa.recipes.execution import execute
-from fsqa.recipes.protocol import Config, Prepared, Recipe, Result, Step, Trial
+from fsqa.recipes.execution import Config, Prepared, Recipe, Result, Step, Trial, execute
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run
 

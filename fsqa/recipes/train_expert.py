@@ -21,7 +21,7 @@ from fsqa.models.qa.task import QaTask
 from fsqa.models.qa.windows import cut_windows
 from fsqa.params import ExpertParams, Windowing
 from fsqa.recipes.augment import augment_examples
-from fsqa.recipes.protocol import Prepared, Trial
+from fsqa.recipes.execution import Prepared, Trial
 from fsqa.recipes.training import Setup, Trainer
 from fsqa.stats.wording import BASE, BEST_SENTENCE
 from fsqa.tracking.runs import Run

@@ -10,12 +10,11 @@ from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import TRAIN_METRICS
 from fsqa.errors import require_known
-from fsqa.models.multitask.heads import Head
+from fsqa.models.multitask.heads import Head, main_metric, metric_names
 from fsqa.models.multitask.model import MultitaskModel, usual_label_rows
-from fsqa.models.multitask.scores import main_metric, metric_names
 from fsqa.models.multitask.task import RoundRobin
 from fsqa.params import SmartParams
-from fsqa.recipes.protocol import Prepared, Trial
+from fsqa.recipes.execution import Prepared, Trial
 from fsqa.recipes.training import Setup, Trainer
 from fsqa.stats.wording import USUAL_LABEL
 from fsqa.tracking.runs import Run

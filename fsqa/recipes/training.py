@@ -24,8 +24,7 @@ from fsqa.params import DATA_PARAMS, Hardware, Training
 from fsqa.params.types import split_paths
 from fsqa.projects.snapshot import files_under
 from fsqa.recipes.built_in import BuiltIn, log_base, log_data, log_test
-from fsqa.recipes.execution import stored_params
-from fsqa.recipes.protocol import Config, Prepared, Result, Step, Trial
+from fsqa.recipes.execution import Config, Prepared, Result, Step, Trial, stored_params
 from fsqa.registry.logged_models import log_model
 from fsqa.tracking.attempts import RunCheckpointer
 from fsqa.tracking.runs import Run
@@ -69,7 +68,7 @@ class Trainer(BuiltIn[T]):
         with torch.random.fork_rng(devices=[]):  # Training seeds the process's generator.
             setup = self.set_up(prepared, run, trial)
             best = train(
-                setup.network, setup.task, params, [epochs], setup.untrained, RunCheckpointer(run)
+                setup.network, setup.task, params, epochs, setup.untrained, RunCheckpointer(run)
             )
         model, epoch = setup.model_of(best), best.report.epoch
         run.log_metrics({"best/epoch": epoch} | best.report.dev.named("best/dev"), epoch)

@@ -22,7 +22,7 @@ _INHERITED = ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT", "OMP_NUM_THREADS")
 
 
 def load_failure(folder: Path, requests: list[dict[str, Any]]) -> str | None:
-    """The last line of the failure, if there is one."""
+    """Tries the model in a new process. Gives the last line of the failure, if any."""
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     paths = [*filter(os.path.isabs, sys.path), str(PACKAGE.parent)]
     env |= {"HF_HUB_OFFLINE": "1", "PYTHONPATH": os.pathsep.join(paths)}

@@ -68,7 +68,7 @@ def promote_model(
     device: str | None = None,
     precision: str | None = None,
 ) -> dict[str, Any]:
-    """Makes a version, by default the challenger, the champion if it is really better.
+    """Makes a version, by default the challenger, the champion if it is clearly better.
 
     `data` holds held-out examples, by default its run's test set, and is read as `evaluate` reads
     it. A refusal is a result, with `promoted` false. `force` needs a `reason`.

@@ -28,7 +28,7 @@ _DESCRIPTION_CHARACTERS = 5000
 
 
 def versions_of(name: str | None = None) -> list[ModelVersion]:
-    """Oldest first. The name is matched here, so that it never enters a query."""
+    """A model's versions, oldest first. The name is matched here, and never enters a query."""
     versions = store.every(store.client().search_model_versions)
     found = (version for version in versions if name in (None, version.name))
     return sorted(found, key=lambda version: (version.name, int(version.version)))
@@ -93,7 +93,7 @@ def list_models() -> list[dict[str, Any]]:
 
 
 def decisions_on(version: ModelVersion) -> list[dict[str, Any]]:
-    """Oldest first."""
+    """The version's promotion decisions, oldest first."""
     tags = sorted(version.tags.items())
     return [json.loads(value) for key, value in tags if key.startswith(_DECISION)]
 
@@ -141,7 +141,7 @@ def _added_lines(card: str, description: str) -> str:
 
 
 def former_champions(name: str) -> list[int]:
-    """Those that a rollback can return to, the next one last."""
+    """The versions that a rollback can return to, the next one last."""
     former = json.loads(store.client().get_registered_model(name).tags.get(_FORMER, "[]"))
     existing = {int(version.version) for version in versions_of(name)}
     former = [number for number in former if number in existing]
@@ -170,7 +170,7 @@ def move_champion(
 
 
 def finish_move(name: str) -> bool:
-    """Says whether there was a move to complete."""
+    """Writes the records of a move whose alias was set. Says whether there was one."""
     client = store.client()
     model = client.get_registered_model(name)
     move = json.loads(model.tags.get(_MOVE, "null"))

@@ -11,7 +11,7 @@ from typing import Any, TextIO, TypedDict, TypeVar, Unpack
 
 from fsqa import progress
 from fsqa.data.files import list_files, replacing
-from fsqa.data.predictions import choose_format, holds_predictions, write_predictions
+from fsqa.data.writers import choose_format, holds_predictions, write_predictions
 from fsqa.errors import InputError, require_known
 from fsqa.params import FileOptions, Gate
 from fsqa.serving.evaluate import load_model

@@ -1,1 +1,1 @@
-"""How much of a score is luck."""
+"""Intervals, paired comparisons and the correction for selection bias."""

@@ -10,8 +10,7 @@ from fsqa.params import DATA_PARAMS, Hardware
 from fsqa.recipes import load_recipe
 from fsqa.recipes.built_in import log_test
 from fsqa.recipes.compose_moe import ComposeMoe
-from fsqa.recipes.execution import execute
-from fsqa.recipes.protocol import Config, Trial
+from fsqa.recipes.execution import Config, Trial, execute
 from fsqa.registry.promotion import promote_model, register_model
 from fsqa.registry.versions import decisions_on, finish_move
 from fsqa.study.corrected import estimates

@@ -15,8 +15,8 @@ from fsqa.projects.catalog import find_project
 from fsqa.projects.mlproject import OWN, Project
 from fsqa.projects.snapshot import snapshot
 from fsqa.recipes import RECIPES, load_recipe
+from fsqa.recipes.execution import Config, Prepared, Recipe
 from fsqa.recipes.project import ProjectRecipe
-from fsqa.recipes.protocol import Config, Prepared, Recipe
 from fsqa.study.metadata import StudyMetadata, read_studies
 from fsqa.study.space import build_space
 from fsqa.study.spec import Spec, find_study, read_spec

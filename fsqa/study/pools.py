@@ -1,22 +1,28 @@
-"""Keeping worker processes running, on this machine or on a Dask cluster, until a study ends."""
+"""Worker processes, here or on a Dask cluster: starting them, and sending them their files."""
 
 import logging
 import os
+import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from joblib import cpu_count
 
 from fsqa import interrupts, progress
+from fsqa.data.examples import digest
+from fsqa.data.files import file_digest
 from fsqa.errors import FsqaError, InputError
 from fsqa.processes import run_child
 from fsqa.study.search import Search
+from fsqa.tracking import store
+from fsqa.tracking.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +32,8 @@ _DEATHS_IN_A_ROW = 5
 
 # An exit status and the end of the error output.
 Exit = tuple[int, str]
+_FOLDER = "inputs"
+_SENT = "sent.json"
 
 
 class Job(dict[str, Any]):
@@ -154,3 +162,26 @@ def _left_cleanly(slot: str, future: "Future[Exit]", deaths: dict[str, int]) -> 
             raise FsqaError(f"{slot} died {deaths[slot]} times in a row: {output}")
         log.warning("%s died with status %d, and is started again", slot, status)
     return not status
+
+
+def send_inputs(run: Run, inputs: Mapping[Path, Iterable[Path]]) -> dict[str, str]:
+    """Takes each file or folder with the files to send, and gives what `fetch_inputs` takes."""
+    addresses = {}
+    for path, listed in inputs.items():
+        files = {str(file.relative_to(path.parent)): file for file in listed}
+        folder_name = (
+            f"{_FOLDER}/{digest({name: file_digest(file) for name, file in files.items()})}"
+        )
+        if f"{folder_name}/{_SENT}" not in run.list_files(folder_name):
+            with run.logging_folder(f"{folder_name}/files") as folder:
+                for name, file in files.items():
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(file, folder / name)
+            run.log_json(f"{folder_name}/{_SENT}", str(path))
+        addresses[str(path)] = f"{run.fetch().info.artifact_uri}/{folder_name}/files"
+    return addresses
+
+
+def fetch_inputs(addresses: Mapping[str, str]) -> dict[Path, Path]:
+    """This machine's copy of each of the submitter's paths."""
+    return {Path(p): store.local_folder(uri) / Path(p).name for p, uri in addresses.items()}

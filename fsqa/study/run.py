@@ -1,4 +1,4 @@
-"""Running a study from its file to its registered model. Run again, it continues."""
+"""A study from start to end: plan it, open it, run its trials, finish. Run again, it continues."""
 
 import logging
 import math
@@ -6,27 +6,31 @@ import os
 import time
 import uuid
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.trial import FrozenTrial
 
 from fsqa import folders, interrupts
-from fsqa.errors import InputError, redact
-from fsqa.study.finish import finish
+from fsqa.errors import FsqaError, InputError, redact
+from fsqa.registry.model_card import write_card
+from fsqa.stats.wording import with_overall
 from fsqa.study.metadata import StudyMetadata, read_studies, store_dev_examples
 from fsqa.study.plan import Plan, plan_study
-from fsqa.study.pools import Job, Pool, dask_pool, local_pool, supervise, visible_gpus
+from fsqa.study.pools import Job, Pool, dask_pool, local_pool, send_inputs, supervise, visible_gpus
+from fsqa.study.ranking import by_value, winner_of
+from fsqa.study.results import study_results
 from fsqa.study.search import Search, open_searches
-from fsqa.study.staging import send_inputs
 from fsqa.study.storage import Storage, quiet_optuna, storage_url
 from fsqa.study.worker import work
 from fsqa.tracking import store
 from fsqa.tracking.attempts import ending
 from fsqa.tracking.provenance import code_tags
-from fsqa.tracking.runs import CAUSE, PARENT, SNAPSHOT, STUDY, Run, find_runs
+from fsqa.tracking.runs import CAUSE, PARENT, SNAPSHOT, STUDY, Run, find_runs, safe_key
+from fsqa.tracking.scores import STUDY_RESULTS
 from fsqa.tracking.sqlite import sqlite_file
 from fsqa.tracking.ui import save_view
 
@@ -87,7 +91,7 @@ def run_study(
             else:
                 work(searches, invocation, deadline)
             with shared.lock(f"study {name}"):
-                return finish(searches, parent)
+                return _finish(searches, parent)
 
 
 def _require_shared_stores(url: str) -> None:
@@ -182,3 +186,40 @@ def _new_metadata(plan: Plan) -> StudyMetadata:
     return StudyMetadata(
         name, uuid.uuid4().hex[:16], at=plan.at, parameters=list(plan.recipe.defaults)
     )
+
+
+def _finish(searches: list[Search], parent: Run) -> dict[str, Any]:
+    """Gives the results, and logs them on the study's run. What was done before is skipped."""
+    plan, storage = searches[0].plan, searches[0].storage
+    metadata = read_studies(storage)[plan.spec.name]  # Another command may have finished it.
+    winners = [_winner(search) for search in searches]
+    if not plan.project:
+        # Imported here because it needs torch, which a study of a project does without.
+        from fsqa.study.final_model import make_final_model
+
+        make_final_model(searches, winners, metadata)
+    results = study_results(metadata, storage)
+    parent.log_json(STUDY_RESULTS, results)
+    if (model := results["model"]) and model["version"]:
+        with suppress(InputError):  # The user may have deleted the version since.
+            write_card(model["name"], model["version"])
+    figures, logged = dict(results["scores"]), parent.fetch().data.metrics
+    for name, best in with_overall(results):
+        if best["gain"]:
+            figures[f"corrected/{name}/score"] = best["corrected"]
+            figures[f"corrected/{name}/gain"] = best["gain"]["value"]
+    parent.log_metrics({k: v for k, v in figures.items() if logged.get(safe_key(k)) != v})
+    return results
+
+
+def _winner(search: Search) -> FrozenTrial:
+    search.keep_best()
+    if winner := winner_of(search.study):
+        return winner
+    if by_value(search.study):
+        raise FsqaError(
+            f"the runs of all the complete trials of {search.name} were deleted; "
+            "restore one with `mlflow runs restore`, or raise `trials`"
+        )
+    cause = search.trials[-1].user_attrs.get("cause", "it was pruned")
+    raise FsqaError(f"no trial of {search.name} completed; the last one: {cause}")

@@ -19,7 +19,7 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial
 
 from fsqa.errors import InputError
-from fsqa.recipes.protocol import Config
+from fsqa.recipes.execution import Config
 from fsqa.study.spec import Dimension, Spec
 
 # Takes a parameter's name, a value and its place in the file, and gives the value its type.

@@ -105,7 +105,7 @@ def read_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
 
 
 def _apply(settings: dict[str, Any], override: str) -> None:
-    """`KEY=VALUE` with a dotted key. An empty or null value removes the key."""
+    """Applies `KEY=VALUE`, with a dotted key. An empty or null value removes the key."""
     key, equals, text = override.partition("=")
     if not key or not equals:
         raise InputError(f"--set {override}: expected KEY=VALUE, such as params.epochs=2")

@@ -23,7 +23,7 @@ _KEEPALIVE = (
 
 @contextmanager
 def quiet_optuna() -> Iterator[None]:
-    """Optuna announces each study that it opens, and fsqa reports on trials itself."""
+    """Silences Optuna's notices for the block, since fsqa reports on trials itself."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
     try:
@@ -45,7 +45,7 @@ def storage_url(given: str | None = None) -> str:
 
 
 class Storage:
-    """A lock dies with its process, so a running trial with a free lock has lost its worker."""
+    """Optuna's storage, with locks that die with their process, which shows a lost worker."""
 
     def __init__(self, url: str | None = None) -> None:
         self.url = storage_url(url)

@@ -10,8 +10,7 @@ from optuna.trial import TrialState
 
 from fsqa.errors import FsqaError, Stopped, describe, is_outage
 from fsqa.progress import Advance
-from fsqa.recipes.execution import execute
-from fsqa.recipes.protocol import Result, Step, Trial
+from fsqa.recipes.execution import Result, Step, Trial, execute
 from fsqa.study.pruning import EPOCHS, FIRST_LOSS
 from fsqa.study.ranking import by_value
 from fsqa.study.search import Search

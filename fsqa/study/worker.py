@@ -16,10 +16,10 @@ from fsqa.processes import receive_job, tune_process
 from fsqa.projects.mlproject import Project
 from fsqa.study.metadata import read_studies
 from fsqa.study.plan import Plan
+from fsqa.study.pools import fetch_inputs
 from fsqa.study.ranking import by_value
 from fsqa.study.search import Search, open_searches
 from fsqa.study.spec import Spec
-from fsqa.study.staging import fetch_inputs
 from fsqa.study.storage import Storage, quiet_optuna
 from fsqa.study.trial import TrialRunner
 

@@ -27,7 +27,7 @@ def this_process() -> str:
 
 
 def is_alive(process: str | None) -> bool | None:
-    """Of a value from `this_process`. None if that cannot be known on this machine."""
+    """Whether a `this_process` still runs, or None if it was on another machine."""
     host, pid, started = json.loads(process) if process else (None, 0, 0)
     if host != socket.gethostname():
         return None
@@ -45,7 +45,7 @@ def source_digest(folder: Path) -> str:
 
 @cache
 def code_tags() -> dict[str, str]:
-    """The digest covers the source itself, so it also tells uncommitted changes apart."""
+    """The versions of fsqa and its libraries. A digest of the source shows uncommitted edits."""
     tags = {"fsqa.version": fsqa.__version__, CODE_DIGEST: source_digest(PACKAGE)}
     tags |= {f"fsqa.library.{name}": version(name) for name in _LIBRARIES}
     # An installed copy may lie inside some other project's checkout, whose commit says nothing.

@@ -153,7 +153,7 @@ class Run:
             yield Path(self._files.download_artifacts(path, folder))
 
     def log_table(self, path: str, rows: list[dict[str, Any]]) -> None:
-        """In the layout that MLflow's UI shows as a table."""
+        """Logs rows in the layout that MLflow's UI shows as a table."""
         columns = list(dict.fromkeys(name for row in rows for name in row))
         self.log_json(path, {"columns": columns, "data": [[*map(r.get, columns)] for r in rows]})
         listed = json.loads(self.tags.get("mlflow.loggedArtifacts", "[]"))
@@ -190,7 +190,7 @@ class Run:
 
 
 def find_runs(experiment: str, tags: Mapping[str, str]) -> list[Run]:
-    """Newest first. The tags' values must be fsqa's own plain words, never a user's text."""
+    """The runs with these tags, newest first. The values enter a query, so must be plain."""
     if not (found := store.client().get_experiment_by_name(experiment)):
         return []
     query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
@@ -201,7 +201,7 @@ def find_runs(experiment: str, tags: Mapping[str, str]) -> list[Run]:
 def all_runs(
     experiment: str | None = None, limit: int | None = None, *, deleted_too: bool = False
 ) -> list[entities.Run]:
-    """Newest first."""
+    """The runs of one experiment or of all, newest first."""
     client = store.client()
     view = entities.ViewType.ALL if deleted_too else entities.ViewType.ACTIVE_ONLY
     known = {e.name: e.experiment_id for e in store.every(partial(client.search_experiments, view))}
@@ -216,7 +216,7 @@ def all_runs(
 
 
 def safe_key(key: str) -> str:
-    """MLflow refuses many characters in keys. A hash keeps altered names distinct."""
+    """The key in characters and at a length that MLflow takes. A hash keeps it distinct."""
 
     def safe(part: str) -> str:
         if re.fullmatch(r"[\w\- ][\w\-. ]{0,99}", part):

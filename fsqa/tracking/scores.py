@@ -48,13 +48,13 @@ def kept_scores(run: Run, prefix: str) -> Rows:
 
 
 def compare_scores(old: Rows, new: Rows) -> list[dict[str, Any]]:
-    """Empty if they share no example."""
+    """Compares two models on the examples that they share, if there are any."""
     old, new = paired(old, new)
     return compare(old, new) if new else []
 
 
 def log_examples(run: Run, use: str, examples: Sequence[Example | TextExample]) -> None:
-    """Each passage is stored once."""
+    """Stores the examples on the run, each passage once."""
     passages: dict[str, int] = {}
     rows = [{field.name: getattr(e, field.name) for field in fields(e)} for e in examples]
     for row in (row for row in rows if "context" in row):
@@ -63,7 +63,7 @@ def log_examples(run: Run, use: str, examples: Sequence[Example | TextExample]) 
 
 
 def read_examples(run: Run, use: str) -> list[Any]:
-    """Empty if the run has none for that use."""
+    """The examples that `log_examples` stored for that use, if any."""
     if (path := f"examples/{use}.json") not in run.list_files("examples"):
         return []
     stored = run.read_json(path)

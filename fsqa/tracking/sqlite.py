@@ -56,7 +56,7 @@ def create_database(path: Path, create_tables: Callable[[Path], None]) -> None:
 
 
 def _private_copy(path: Path) -> Path:
-    """In WAL mode even a reader writes beside the file, and both libraries write on opening."""
+    """A writable copy. In WAL mode even a reader writes, and both libraries do on opening."""
     folder = Path(mkdtemp(prefix="fsqa-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for file in (path, path.with_name(f"{path.name}-wal")):
@@ -66,6 +66,6 @@ def _private_copy(path: Path) -> Path:
 
 
 def _use_wal(path: Path) -> None:
-    """In WAL mode an open reader does not block the writers."""
+    """Switches to WAL mode, in which an open reader does not block the writers."""
     with closing(sqlite3.connect(path)) as db:
         db.execute("pragma journal_mode = wal")

@@ -37,7 +37,7 @@ def tracking_uri() -> str:
 
 
 def database_file() -> Path | None:
-    """None if the store is not SQLite."""
+    """The store's SQLite file, or None if it is another kind."""
     return sqlite_file(tracking_uri())
 
 
@@ -63,7 +63,7 @@ def require_writable() -> None:
 
 
 def client(*, create: bool = False) -> MlflowClient:
-    """Only a caller that is about to write may `create` the store."""
+    """The store's client. Only a caller that is about to write may `create` the store."""
     path = database_file()
     if create:
         interrupts.check()
@@ -111,7 +111,7 @@ def every(search: Callable[..., Any], limit: int | None = None) -> list[Any]:
 
 
 def _require_reachable(uri: str) -> None:
-    """MLflow's own calls would retry in silence for minutes."""
+    """Fails at once on a server that is down. MLflow would retry in silence for minutes."""
     try:
         requests.get(f"{uri.rstrip('/')}/health", timeout=15)
     except requests.exceptions.SSLError:
@@ -127,7 +127,7 @@ def _create_tables(path: Path, root: Path) -> None:
 
 
 def write_shared(write: Callable[[], T]) -> T:
-    """For a write that adds a row unless it is there, which another process may do in between."""
+    """Retries a write that adds a row unless it is there: another process may just have."""
     try:
         return write()
     except MlflowException:
@@ -155,7 +155,7 @@ def _find_or_create_experiment(name: str) -> str:
 
 
 def _folder_name(experiment: str) -> str:
-    """An experiment's name may be a path, such as /Users/me/qa, and must not be used as one."""
+    """An experiment's folder. Its name may be a path, and must not be used as one."""
     if re.fullmatch(r"\w[\w.-]{0,99}", experiment):
         return experiment
     return re.sub(r"\W", "_", experiment[:60]) + "-" + digest(experiment)[:6]
@@ -191,7 +191,7 @@ def forget_download(path: Path) -> bool:
 
 
 def local_folder(uri: str) -> Path:
-    """Artifacts that never change: read in place if they are on this disk, else fetched once."""
+    """A local folder of artifacts that never change: their own, or a copy fetched once."""
     repository = artifacts(uri)
     if isinstance(repository, LocalArtifactRepository):
         return Path(repository.artifact_dir)
@@ -206,7 +206,7 @@ def local_folder(uri: str) -> Path:
 
 @contextmanager
 def as_default() -> Iterator[None]:
-    """Logging and registering a model use MLflow's process-wide store, whatever the client."""
+    """Makes the store MLflow's default for the block, since logging a model uses that one."""
     uri, variable = tracking_uri(), os.environ.get("MLFLOW_TRACKING_URI")
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() and not variable else None
     mlflow.set_tracking_uri(uri)

@@ -16,7 +16,7 @@ _VIEW = "trials"
 
 
 def link(page: str, port: int = 5000) -> str:
-    """Without the query, the UI opens in a mode that hides the registry."""
+    """A page's address. Without its query, the UI opens in a mode that hides the registry."""
     root = (
         redact(store.tracking_uri()).rstrip("/") if store.is_server() else f"http://{HOST}:{port}"
     )

@@ -71,7 +71,7 @@ def protect_weights(run: Run) -> None:
 
 
 def discard_weights(run: Run) -> None:
-    """Deletes them, unless another run builds on them. `fsqa gc` frees those once none does."""
+    """Deletes the weights, unless another run builds on them, which leaves them to `gc`."""
     run.set_tags({DROPPED: "true"})
     if _IN_USE not in run.tags:
         run.delete_files(WEIGHTS)

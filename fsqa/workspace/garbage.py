@@ -86,7 +86,7 @@ def _why_unwanted(run: entities.Run) -> str | None:
 
 
 def _is_abandoned(tags: dict[str, str], last_active_ms: int) -> bool:
-    """A process on another machine cannot be seen, so it is given a week."""
+    """Whether its process is gone. One on another machine cannot be seen, so gets a week."""
     if (alive := is_alive(tags.get(PROCESS))) is not None:
         return not alive
     return time.time() - last_active_ms / 1000 > 7 * 86400

@@ -5,9 +5,8 @@ from typing import Any
 from fsqa.errors import InputError
 from fsqa.projects.mlproject import Project
 from fsqa.recipes import load_recipe
-from fsqa.recipes.execution import execute, stored_params
+from fsqa.recipes.execution import Recipe, Trial, execute, stored_params
 from fsqa.recipes.project import ProjectRecipe
-from fsqa.recipes.protocol import Recipe, Trial
 from fsqa.tracking.runs import CONFIG, Run
 from fsqa.workspace.history import pinned_model
 

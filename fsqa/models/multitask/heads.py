@@ -1,10 +1,11 @@
-"""The tasks' heads, side by side in one linear layer, and their mathematics."""
+"""The tasks' heads, side by side in one linear layer: their losses and their scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, mode, pstdev
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -81,3 +82,45 @@ class Columns:
 
     def _values(self, outputs: Tensor, tasks: Tensor) -> Tensor:
         return outputs.gather(1, self._first[tasks, None])[:, 0]
+
+
+def main_metric(head: Head) -> str:
+    return f"{head.task}/{'accuracy' if head.labels else 'pearson'}"
+
+
+def metric_names(heads: Sequence[Head]) -> list[str]:
+    return ["score", *map(main_metric, heads), *(f"{h.task}/f1" for h in heads if h.labels)]
+
+
+def score_rows(heads: Sequence[Head], rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """The tasks' scores, from each example's `task`, `label` and `prediction`."""
+    tasks = {head.task: (at, head) for at, head in enumerate(heads)}
+    outcomes = [
+        (at, head.target(row["label"]), head.target(row["prediction"]))
+        for row in rows
+        for at, head in [tasks[row["task"]]]
+    ]
+    return score_tasks(heads, outcomes)
+
+
+def score_tasks(
+    heads: Sequence[Head], outcomes: Sequence[tuple[int, float, float]]
+) -> dict[str, float]:
+    """From each example's (task index, target, predicted target). `score` is the tasks' mean."""
+    from sklearn.metrics import f1_score  # It takes half a second, which readers are spared.
+
+    tasks, targets, predictions = np.array(outcomes).T
+    metrics = {}
+    present = [(at, head) for at, head in enumerate(heads) if at in tasks]
+    for at, head in present:
+        true, predicted = targets[tasks == at], predictions[tasks == at]
+        if head.labels:
+            metrics[main_metric(head)] = float((true == predicted).mean())
+            metrics[f"{head.task}/f1"] = float(f1_score(true, predicted, average="macro"))
+        else:
+            # r is undefined where one side is constant, which shows no relation either.
+            varies = np.ptp(true) and np.ptp(predicted)
+            metrics[main_metric(head)] = (
+                float(np.corrcoef(true, predicted)[0, 1]) if varies else 0.0
+            )
+    return {"score": fmean(metrics[main_metric(head)] for _, head in present)} | metrics

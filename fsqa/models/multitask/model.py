@@ -14,11 +14,10 @@ from transformers import AutoModel
 from fsqa.data.columns import mended, text_of
 from fsqa.data.examples import Seen
 from fsqa.data.texts import TextExample, load_split, read_tasks, read_texts, require_labels
+from fsqa.engine.cpu_layers import CheapDropout
 from fsqa.engine.devices import Runtime, upload
-from fsqa.engine.dropout import CheapDropout
 from fsqa.engine.encoder import Encoder, wrap_encoder
-from fsqa.engine.integrity import reading
-from fsqa.engine.manifest import read_seen, write_manifest
+from fsqa.engine.manifest import read_seen, reading, write_manifest
 from fsqa.engine.network import Network
 from fsqa.engine.packing import Pack, Tokens
 from fsqa.engine.pretrained import Pretrained, load_pretrained, load_tokenizer, save_pretrained
@@ -27,8 +26,7 @@ from fsqa.engine.task import Evaluation
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError, require_known
 from fsqa.models import FindBase
-from fsqa.models.multitask.heads import Columns, Head
-from fsqa.models.multitask.scores import score_rows
+from fsqa.models.multitask.heads import Columns, Head, score_rows
 from fsqa.params import FileOptions, Gate
 from fsqa.stats.comparison import Rows
 from fsqa.stats.wording import USUAL_LABEL
@@ -41,7 +39,7 @@ _HEAD_DROPOUT = 0.1
 def load_encoder(
     pretrained: Pretrained, runtime: Runtime, *, check: bool = True
 ) -> tuple[Encoder, Tokenizer]:
-    """`check` is for a model that is new to fsqa. A stored one goes on as it was trained."""
+    """Loads an encoder, and with `check` refuses one that fsqa would run wrongly."""
     model, _ = load_pretrained(AutoModel, pretrained)
     if model.config.is_encoder_decoder:
         raise InputError(f"model {pretrained.source!r}: not an encoder")

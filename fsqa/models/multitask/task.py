@@ -13,8 +13,8 @@ from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.engine.packing import Tokens
 from fsqa.engine.task import Evaluation, Sample
+from fsqa.models.multitask.heads import main_metric, score_tasks
 from fsqa.models.multitask.model import MultitaskModel
-from fsqa.models.multitask.scores import main_metric, score_tasks
 
 
 class RoundRobin:

@@ -42,7 +42,7 @@ def score_baseline(
 
 
 def _with_best_thresholds(examples: Sequence[Example], answers: Sequence[Answer]) -> list[Answer]:
-    """For a baseline whose threshold was not stored: no other would suit these questions better."""
+    """Abstains by the threshold that suits each domain best, where none was stored."""
     given = dict(zip(examples, answers, strict=True))
     thresholds = {
         domain: best_null_threshold(group, [given[example] for example in group])

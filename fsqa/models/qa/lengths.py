@@ -46,5 +46,5 @@ def fitted_prior(lengths: Sequence[int], limit: int, *, short: bool = False) -> 
 
 
 def up_to(prior: Prior, limit: int) -> Prior:
-    """Cut short, or carried on with its last value."""
+    """The prior cut to `limit`, or carried on to it with its last value."""
     return (prior + prior[-1:] * limit)[:limit]

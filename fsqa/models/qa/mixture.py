@@ -34,7 +34,7 @@ def base_expert(base: Base, experts: Sequence[Expert]) -> Expert:
 
 @dataclass(frozen=True)
 class Mixture:
-    """A lone expert or a plain reader is a mixture too: one with only a fallback."""
+    """Experts by domain. A lone expert or a plain reader is a mixture with only a fallback."""
 
     base: Base
     windowing: Windowing

@@ -61,7 +61,7 @@ class Base:
 
 
 def load_base(pretrained: Pretrained, runtime: Runtime, *, check: bool = True) -> Base:
-    """`check` is for a model that is new to fsqa. A stored one goes on as it was trained."""
+    """Loads a base, and with `check` refuses one that fsqa would run wrongly."""
     model, has_head = load_pretrained(AutoModelForQuestionAnswering, pretrained)
     if not hasattr(model, architecture_of(model).qa_head[-1]) or model.config.is_encoder_decoder:
         raise InputError(

@@ -88,7 +88,7 @@ def best_null_threshold(examples: Sequence[Example], answers: Sequence[Answer]) 
 def score_with_fitted_threshold(
     examples: Sequence[Example], answers: Sequence[Answer]
 ) -> Evaluation:
-    """`answers` had no threshold. The one that suits them best is the metric `null_threshold`."""
+    """Scores the answers under their best threshold, which is the metric `null_threshold`."""
     threshold = best_null_threshold(examples, answers)
     scored = score_answers(examples, [answer.or_nothing(threshold) for answer in answers])
     return Evaluation(scored.metrics | {"null_threshold": threshold}, scored.rows)

@@ -11,8 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from fsqa.engine.devices import Runtime
-from fsqa.engine.integrity import reading
-from fsqa.engine.manifest import read_seen, write_manifest
+from fsqa.engine.manifest import read_seen, reading, write_manifest
 from fsqa.engine.pretrained import Pretrained, save_pretrained
 from fsqa.models.qa.answers import Decoding
 from fsqa.models.qa.ensemble import Baseline, Expert
@@ -26,7 +25,7 @@ _GATE = "gate.safetensors"
 
 
 def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
-    """Without the base, the manifest's source and revision have to find it again."""
+    """Saves it. Without the base, the manifest's source and revision find that again."""
     base, experts = mixture.base, mixture.experts
     folder.mkdir(parents=True, exist_ok=True)
     if with_base:
@@ -68,7 +67,7 @@ def load_mixture(
     runtime: Runtime,
     find_base: Callable[[str, str], Base] | None = None,
 ) -> Mixture:
-    """`find_base` takes a source and a revision, for a folder that does not include its base."""
+    """Loads it. `find_base` is for a folder that does not include its base."""
     source, revision = manifest["base"]["source"], manifest["base"]["revision"]
     if find_base and not manifest["base"]["included"]:
         base = find_base(source, revision)

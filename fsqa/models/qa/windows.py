@@ -27,7 +27,7 @@ class Window:
     to_word: NDArray[np.int32]
 
     def characters(self, context: str, first: int, last: int) -> Span:
-        """Without spaces at the edges, which some tokenizers count as part of a word."""
+        """The tokens' span in the passage, less the spaces that some tokenizers include."""
         start, end = self.offsets[first - self.start, 0], self.offsets[last - self.start, 1]
         text = context[start:end].lstrip()
         return int(end) - len(text), int(end) - len(text) + len(text.rstrip())

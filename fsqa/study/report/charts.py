@@ -17,7 +17,7 @@ _FEWEST_FOR_IMPORTANCE = 6
 
 
 def _text(value: object) -> str:
-    """Plotly reads tags and `%{...}` in its labels."""
+    """A label, escaped, since Plotly reads tags and `%{...}` in them."""
     return html.escape(str(value), quote=False).replace("%", "&#37;")
 
 

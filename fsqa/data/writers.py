@@ -1,12 +1,14 @@
-"""Writing predictions, a row at a time."""
+"""Writing predictions, and questions as SQuAD JSON."""
 
 import csv
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TextIO, get_args
 
 from fsqa.data import limits
+from fsqa.data.examples import Example
 from fsqa.errors import InputError, require_known
 
 Format = Literal["json", "jsonl", "csv", "squad"]
@@ -38,7 +40,7 @@ def holds_predictions(path: Path) -> bool:
 
 
 def write_predictions(rows: Iterable[Mapping[str, Any]], kind: str, stream: TextIO) -> int:
-    """Gives their count. Nothing is written before the first row is ready."""
+    """Writes the rows, and gives their count. Nothing is written before the first is ready."""
     opening, closing = {"json": ("[", "\n]\n"), "squad": ("{", "\n}\n")}.get(kind, ("", ""))
     table, count = csv.writer(stream), 0
     for count, row in enumerate(rows, 1):
@@ -58,6 +60,33 @@ def write_predictions(rows: Iterable[Mapping[str, Any]], kind: str, stream: Text
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet would run such text as a formula."""
+    """The value, with a leading quote if a spreadsheet would run it as a formula."""
     risky = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
     return f"'{value}" if risky else value
+
+
+def squad_document(examples: Iterable[Example]) -> dict[str, Any]:
+    """SQuAD JSON with an article per domain. A repeated id gets a suffix."""
+    articles: dict[str, dict[str, list[dict[str, Any]]]] = {}
+    uses: Counter[str] = Counter()
+    for example in examples:
+        name = example.id
+        while uses[name]:
+            uses[name] += 1
+            name = f"{name}-{uses[name]}"
+        uses[name] += 1
+        answers = [{"text": example.context[a:b], "answer_start": a} for a, b in example.spans]
+        articles.setdefault(example.domain, {}).setdefault(example.context, []).append(
+            {"id": name, "question": example.question, "answers": answers}
+            | ({"is_impossible": True} if example.unanswerable else {})
+        )
+    return {
+        "data": [
+            {
+                "title": domain,
+                "domain": domain,
+                "paragraphs": [{"context": text, "qas": qas} for text, qas in passages.items()],
+            }
+            for domain, passages in articles.items()
+        ]
+    }

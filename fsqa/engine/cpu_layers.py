@@ -1,7 +1,10 @@
-"""Dropout with a mask that is cheap to draw on a CPU."""
+"""Layers that are faster than torch's own on a CPU: dropout, and linear layers on AMD."""
 
 import torch
 from torch import Tensor, nn
+
+# Under this many multiplications, preparing a kernel costs more than it saves.
+_WORTH_A_KERNEL = 2**25
 
 
 def dropout(values: Tensor, p: float) -> Tensor:
@@ -28,3 +31,20 @@ def use_cheap_dropout(model: nn.Module) -> None:
     for name, module in list(model.named_modules()):
         if type(module) is nn.Dropout:
             model.set_submodule(name, CheapDropout(module.p).train(module.training))
+
+
+class OneDnnLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        small = input.numel() * self.out_features < _WORTH_A_KERNEL
+        if small or input.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        return super().forward(input.to_mkldnn()).to_dense()
+
+
+def use_widest_linear(model: nn.Module) -> None:
+    """Uses oneDNN on an AMD processor with AVX-512, which torch's default leaves idle."""
+    cpu = torch.cpu.get_capabilities()
+    if cpu.get("avx512_f") and "AMD" in cpu["cpu_name"] and torch.backends.mkldnn.is_available():
+        for module in model.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = OneDnnLinear
