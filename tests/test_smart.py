@@ -178,6 +178,7 @@ def trained_weights(make, names, **settings):
         network,
         task,
         Training(lr=0.003, epochs=1, steps_per_epoch=3, select_by=task_metric(names), **settings),
+        lambda report: None,
     )
     return torch.cat([weight.flatten() for weight in network.snapshot().values()])
 
@@ -198,7 +199,7 @@ def test_each_term_moves_the_weights(make, kind):
 def test_zero_weights_give_exactly_the_plain_run_at_no_cost(make, monkeypatch, names):
     plain = trained_weights(make, names, dropout=0.1)
     monkeypatch.delattr("fsqa.engine.learner.Teacher")
-    monkeypatch.delattr(step, "adversarial_perturbation")
+    monkeypatch.delattr(learner, "adversarial_perturbation")
     idle = {"smart_epsilon": 0.1, "smart_iterations": 3, "smart_dropout": "shared"}
     assert trained_weights(make, names, dropout=0.1, bregman_beta=0.5, **idle).equal(plain)
 
