@@ -208,6 +208,17 @@ def test_every_trial_runs_the_code_that_the_study_began_with(home):
     assert not fsqa.find_garbage()
 
 
+def test_outputs_reach_the_projects_folder_and_later_files_reach_its_trials(home):
+    script = "pathlib.Path('out').mkdir(exist_ok=True)\n"
+    script += "pathlib.Path('out/model.txt').write_text(str(x))\n"
+    folder = plain_project(home, script + "log(x * int(pathlib.Path('data.txt').read_text()))")
+    with pytest.raises(fsqa.FsqaError, match=r"data\.txt"):
+        fsqa.run_study(toy_study([1, 2], trials=1))
+    (folder / "data.txt").write_text("10")
+    assert fsqa.run_study("t.yaml", ["trials=2"])["best"]["all"]["value"] == 20
+    assert float((folder / "out/model.txt").read_text()) == 2
+
+
 def test_a_projects_own_words_are_not_taken_for_an_outage(home):
     plain_project(home, "raise SystemExit('File too large')")
     with pytest.raises(fsqa.FsqaError, match="no trial of t completed"):

@@ -1,13 +1,14 @@
 """A copy of a project's folder, so that editing it cannot change a study that is under way."""
 
-import json
+import filecmp
 import logging
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fsqa import folders
-from fsqa.data.files import file_digest
 from fsqa.folders import written_whole
 
 log = logging.getLogger(__name__)
@@ -15,7 +16,8 @@ log = logging.getLogger(__name__)
 # Beyond these it is data, which is linked and not copied.
 _LARGEST_FILE = 2**20
 _MOST_FILES = 1000
-_DIGESTS = ".fsqa-snapshot.json"
+# A link, beside the copy, to the folder that it was made from.
+_ORIGIN = ".fsqa-origin"
 
 
 def files_under(path: Path) -> list[Path]:
@@ -32,7 +34,7 @@ def _is_apart(path: Path) -> bool:
 
 
 def snapshot(folder: Path, key: str) -> Path:
-    """The copy that was made under `key`, or a new one.
+    """The copy that was made under `key`, or a new one, with any files that were added since.
 
     The folder's neighbours are linked beside it, so that a path such as ../data still leads there.
     """
@@ -40,35 +42,63 @@ def snapshot(folder: Path, key: str) -> Path:
     if not root.exists():
         with written_whole(root) as draft:
             draft.mkdir()
-            for neighbour in set(folder.parent.iterdir()) - {folder}:
-                _link(draft / neighbour.name, neighbour)
-            copied = _mirror(folder, draft / folder.name)
-            digests = {str(file.relative_to(folder)): file_digest(file) for file in copied}
-            (draft / _DIGESTS).write_text(json.dumps([folder.name, digests]))
-    name, digests = json.loads((root / _DIGESTS).read_bytes())
-    for file, expected in digests.items():
-        if (folder / file).is_file() and file_digest(folder / file) != expected:
-            log.warning(
-                "%s has changed, but this study keeps to its copy from when it began; "
-                "to use the change, start a new study with --set name=NEW_NAME",
-                folder / file,
-            )
-    return root / name
+            _link(draft / _ORIGIN, folder)
+            _mirror(folder, draft / folder.name)
+    copy = root / (root / _ORIGIN).readlink().name
+    for neighbour in set(folder.parent.iterdir()) - {folder}:
+        _link(root / neighbour.name, neighbour)
+    if changed := _mirror(folder, copy):
+        log.warning(
+            "the project's code reads its files as they were when the study began; if it should "
+            "see the changes to %s, start a new study with --set name=NEW_NAME",
+            ", ".join(map(str, changed)),
+        )
+    return copy
+
+
+@contextmanager
+def returning_outputs(folder: Path) -> Iterator[None]:
+    """If `folder` is a snapshot, what the block writes there is copied to the project's own."""
+    if not (origin := folder.parent / _ORIGIN).is_dir():
+        yield
+        return
+    before = _modified_times(folder.parent)
+    try:
+        yield
+    finally:
+        for file, _ in _modified_times(folder.parent).items() - before.items():
+            target = origin.resolve() / os.path.relpath(file, folder)
+            with suppress(FileNotFoundError):  # Another trial's temporary file.
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file, target)
+
+
+def _modified_times(root: Path) -> dict[Path, int]:
+    times = {}
+    for folder, _, names in os.walk(root):
+        for file in (Path(folder, name) for name in names if not name.endswith(".pyc")):
+            with suppress(FileNotFoundError):
+                if not file.is_symlink():
+                    times[file] = file.stat().st_mtime_ns
+    return times
 
 
 def _mirror(folder: Path, copy: Path) -> list[Path]:
-    """Copies the code and links the rest. Gives the files that it copied."""
-    copy.mkdir()
-    copied = []
+    """Copies the code and links the rest, where `copy` lacks it. Gives the files that differ."""
+    copy.mkdir(exist_ok=True)
+    changed = []
     for path in (path for path in folder.iterdir() if path.name != "__pycache__"):
-        if _is_apart(path) or not path.exists() or _is_data(path):
-            _link(copy / path.name, path)
+        own = copy / path.name
+        if own.is_symlink() or _is_apart(path) or not path.exists() or _is_data(path):
+            _link(own, path)
         elif path.is_dir():
-            copied += _mirror(path, copy / path.name)
-        else:
-            shutil.copy2(path, copy)
-            copied.append(path)
-    return copied
+            changed += _mirror(path, own)
+        elif not own.exists():
+            with written_whole(own) as draft:
+                shutil.copy2(path, draft)
+        elif not filecmp.cmp(path, own):
+            changed.append(path)
+    return changed
 
 
 def _is_data(path: Path) -> bool:
@@ -81,4 +111,5 @@ def _is_data(path: Path) -> bool:
 def _link(link: Path, target: Path) -> None:
     """Makes a link, which inside the workspace is relative so that it survives a move."""
     inside = target.is_relative_to(folders.home())
-    link.symlink_to(os.path.relpath(target, link.parent) if inside else target)
+    with suppress(FileExistsError):
+        link.symlink_to(os.path.relpath(target, link.parent) if inside else target)

@@ -18,7 +18,7 @@ from fsqa.errors import FsqaError, InputError, Stopped, redact
 from fsqa.projects.catalog import find_project
 from fsqa.projects.launcher import project_process
 from fsqa.projects.mlproject import OWN, Project
-from fsqa.projects.snapshot import files_under
+from fsqa.projects.snapshot import files_under, returning_outputs
 from fsqa.recipes import run_recipe
 from fsqa.recipes.execution import Config, Prepared, Recipe, Result, Step, Trial, execute
 from fsqa.tracking import store
@@ -80,7 +80,10 @@ class ProjectRecipe(Recipe[Config]):
         follower = _Follower(run, trial) if trial and trial.metric else None
         with NamedTemporaryFile() as sink, Path(sink.name).open(errors="replace") as output:
             try:
-                with project_process(arguments, store.tracking_uri(), sink) as process:
+                with (
+                    returning_outputs(self.project.folder),
+                    project_process(arguments, store.tracking_uri(), sink) as process,
+                ):
                     status = None
                     while status is None:
                         interrupts.check()
