@@ -23,6 +23,7 @@ dependencies:
       - psutil==7.2.2
       - pyarrow==26.0.1
       - pydantic==2.14.4
+      - PyStemmer==3.1.0
       - PyYAML==6.0.5
       - requests==2.34.2
       - rich==15.0.0
@@ -30,6 +31,7 @@ dependencies:
       - scikit-learn==1.9.1
       - scipy==1.17.1
       - sentencepiece==0.2.3
+      - sentencex==1.0.32
       - SQLAlchemy==2.1.10
       - sqlite-utils==4.4
       - starlette==1.11.2

@@ -34,6 +34,7 @@ def scores(data, model, domain):
         str(data / "fewshot" / split / f"{domain}.json") for split in ("labelled", "test")
     )
     settings = {"model": model, "epochs": 3, "keep_epoch": "last", "precision": "bf16"}
+    settings["context_budget"] = "all"
     # A run needs a dev set. With the last epoch kept it decides nothing, so a short one will do.
     other = data / "robustqa/oodomain_val/relation_extraction"
     run = fsqa.train_expert(train=train, dev=other, **settings)["run_id"]

@@ -33,12 +33,15 @@ def test_the_decoder_equals_brute_force(seed, length, limit):
     bounds = torch.randint(length + 1, (5, 2), generator=generator).sort().values
     prior = torch.randn(limit, generator=generator)
     fewest = torch.randint(3, (5, length), generator=generator)
-    fewest[(torch.arange(length) < bounds[:, :1]) | (torch.arange(length) >= bounds[:, 1:])] = -1
-    found = top_spans(span_sums(logits, fewest, prior), 4)
-    for row, (low, high), least, best in zip(logits, bounds.tolist(), fewest, found, strict=True):
-        allowed = [
-            (i, j) for i in range(low, high) for j in range(i + least[i], min(i + limit, high))
-        ]
+    most = torch.randint(length, (5, length), generator=generator)
+    inside = torch.minimum(most, bounds[:, 1:] - 1 - torch.arange(length))
+    inside[torch.arange(length) < bounds[:, :1]] = -1
+    found = top_spans(span_sums(logits, torch.stack([fewest, inside], 2), prior), 4)
+    for row, (low, high), least, longest, best in zip(
+        logits, bounds.tolist(), fewest, most, found, strict=True
+    ):
+        spans = ((i, j) for i in range(low, high) for j in range(i, min(i + limit, high)))
+        allowed = [(i, j) for i, j in spans if least[i] <= j - i <= longest[i]]
         allowed.sort(key=lambda s: -(row[s[0], 0] + row[s[1], 1] + prior[s[1] - s[0]]))
         assert [(i, j) for total, i, j in best.tolist() if total > -math.inf] == allowed[:4]
 

@@ -103,6 +103,27 @@ def test_when_the_base_is_searched_the_first_one_is_the_baseline(study_file, qui
     assert f"the revision of {folder}" in refusal(fsqa.run_study, "study.yaml")
 
 
+def test_the_base_that_is_kept_is_the_one_that_was_scored(study_file, quick, tiny):
+    good = fsqa.train_expert(**quick | THOROUGH | {"dev": None})["run_id"]
+    [folder] = fsqa.export_model(good, "out")["folders"]
+    params = {"model": None, "epochs": 1, "lr": 0.5, "keep_epoch": "last"}
+    listed = [{"model": str(tiny("bert", ""))}, {"model": folder}]
+    for configurations in (listed, [{"model": quick["model"]}, *listed]):
+        path = study_file(params, search={}, trials=None, configurations=configurations)
+        results = fsqa.run_study(path)
+        best = results["best"]["all"]
+        assert results["baseline"] == "base" and best["base_kept"]
+        scored = fsqa.evaluate(results["model"]["run_id"], SAMPLE / "dev")["metrics"]
+        assert scored["f1"] == pytest.approx(best["base"])
+
+
+def test_bases_that_would_have_different_dev_sets_are_refused(study_file, quick):
+    seen = {"train": str(SAMPLE / "dev/recipes.json"), "dev": None, "epochs": 1}
+    earlier = "runs:/" + fsqa.train_expert(**quick | seen)["run_id"]
+    path = study_file({"model": None}, search={"model": [quick["model"], earlier]})
+    assert "give a dev set that is new to both" in refusal(fsqa.run_study, path)
+
+
 def test_values_that_only_go_together_in_some_ways_are_searched_in_those(study_file):
     search = {"max_length": [32, 128], "overlap": [16, 64]}
     results = fsqa.run_study(study_file({"epochs": 0}, search=search, sampler="grid", trials=9))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import fsqa
-from fsqa.cli import data, inference, model, options, project, runs, study
+from fsqa.cli import data, fit, inference, model, options, project, runs, study
 from fsqa.cli.entry_points import add_entry_points
 from fsqa.cli.terminal import err, printable, reporting
 from fsqa.errors import FsqaError, InputError, describe, is_outage, redact
@@ -19,6 +19,7 @@ _BAD_PATHS = (FileExistsError, IsADirectoryError, NotADirectoryError, Permission
 app = typer.Typer(
     help=fsqa.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
+app.command(rich_help_panel="Studies")(fit.fit)
 app.add_typer(study.app, name="study", rich_help_panel="Studies")
 app.add_typer(runs.app, name="run", rich_help_panel="Studies")
 app.add_typer(project.app, name="project", rich_help_panel="Studies")

@@ -1,5 +1,6 @@
 """`fsqa study ...`."""
 
+from datetime import timedelta
 from pathlib import Path
 from statistics import stdev
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from fsqa.stats.wording import (
     dev_table,
     digits_for,
     headline,
+    screen_table,
     winners_table,
     with_interval,
 )
@@ -60,7 +62,7 @@ def run(
     except KeyboardInterrupt:
         err.print("stopped; the same command continues, and keeps the finished trials")
         raise
-    emit(results, as_json, _render_plan if dry_run else _render_outcome)
+    emit(results, as_json, render_plan if dry_run else render_outcome)
 
 
 @app.command()
@@ -109,11 +111,15 @@ def export(
     emit(done, as_json, lambda _: table(["table", "rows"], done["tables"].items(), str(output)))
 
 
-def _render_plan(plan: dict[str, Any]) -> None:
+def render_plan(plan: dict[str, Any]) -> None:
     objective = plan["objective"]
     say(f"{plan['study']}: {objective['direction']} {objective['metric']} of {plan['entry_point']}")
     say(f"trials per search: {plan['trials_per_search']}, runs in all: {plan['runs']}")
     say(f"workers: {plan['workers']}")
+    if plan["timeout"]:
+        say(f"time limit: {timedelta(seconds=round(plan['timeout']))}")
+    if plan["screen"]:
+        say(f"bases to screen: {', '.join(plan['screen'])}")
     table(["search", "examples"], plan["searches"].items(), "Data")
     table(["parameter", "value"], ((k, str(v)) for k, v in plan["params"].items()), "Fixed")
     if plan["configurations"]:
@@ -140,7 +146,7 @@ def _render_study(results: dict[str, Any]) -> None:
     for trial in results["trials"]:
         if trial["cause"]:
             say(f"{trial['domain']} #{trial['number']} failed: {trial['cause']}")
-    _render_outcome(results)
+    render_outcome(results)
 
 
 def _value(trial: dict[str, Any]) -> Any:
@@ -148,7 +154,7 @@ def _value(trial: dict[str, Any]) -> Any:
     return f"{trial['value']:.4g} ± {stdev(values):.2g}" if len(values) > 1 else trial["value"]
 
 
-def _render_outcome(results: dict[str, Any]) -> None:
+def render_outcome(results: dict[str, Any]) -> None:
     metric, winners = results["objective"]["metric"], results["best"]
     baseline, tested = results["baseline"], results["comparisons"]["test"]
     if said := headline(results):
@@ -157,10 +163,13 @@ def _render_outcome(results: dict[str, Any]) -> None:
         render_comparison(tested, baseline, "model", "Held-out test set")
     elif scores := [item for item in results["scores"].items() if item[0].startswith("test/")]:
         table(["metric", "value"], scores, "Held-out test set")
+    if results["screen"]:
+        table(*screen_table(results["screen"]), "Bases, untrained")
     rows = [(name, best["number"], best["value"], best["params"]) for name, best in winners.items()]
     table(["search", "trial", metric, "parameters"], rows, "Winners")
     if compared := results["comparisons"]["dev"]:
-        table(*dev_table(compared, baseline), "Dev set, which chose the winners")
+        source = "Out-of-fold scores" if results["out_of_fold"] else "Dev set"
+        table(*dev_table(compared, baseline), f"{source}, which chose the winners")
         if apart := abstention_table(compared, baseline, "model"):
             say("")
             table(*apart)

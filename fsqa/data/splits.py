@@ -3,8 +3,8 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
@@ -68,6 +68,8 @@ class Splits(Generic[S]):
     test: S | None
     # What a model has seen once it is trained on these.
     seen: Seen
+    # In cross-validation: the splits of each fold. `dev` is then all of theirs, in their order.
+    folds: "tuple[Splits[S], ...]" = field(default=(), kw_only=True)
 
     @classmethod
     def apart(cls, train: S, dev: S, test: S | None, earlier: Seen) -> "Splits[S]":
@@ -77,6 +79,42 @@ class Splits(Generic[S]):
         seen |= Seen.of(chosen=dev.examples)
         return cls(train, dev, test and test.without(seen.all, "in train or dev"), seen)
 
+    @classmethod
+    def folded(
+        cls, train: S, scored: S, test: S | None, earlier: Seen, fold_of: Callable[[Any], int]
+    ) -> "Splits[S]":
+        """Each fold is scored on its share of `scored`, and trains on the rest of `train`."""
+        scored, folds = scored.without(earlier.trained, "in the training data"), []
+        for fold in sorted(set(map(fold_of, scored.examples))):
+            rest = [example for example in train.examples if fold_of(example) != fold]
+            if not rest:
+                raise InputError(f"{train.source}: has too few examples to cross-validate")
+            own = [example for example in scored.examples if fold_of(example) == fold]
+            folds.append(
+                Splits(replace(train, examples=rest), replace(scored, examples=own), None, earlier)
+            )
+        dev = replace(scored, examples=[e for fold in folds for e in fold.dev.examples])
+        seen = earlier | Seen.of(train.examples, dev.examples)
+        return cls(
+            train, dev, test and test.without(seen.all, "in train"), seen, folds=tuple(folds)
+        )
+
+    def fold(self, number: int | None) -> "Splits[S]":
+        return self if number is None else self.folds[number]
+
+
+def assign_folds(groups: Iterable[Mapping[Any, int]], count: int) -> dict[Any, int]:
+    """Spreads each group's units, such as a domain's passages with their sizes, over the folds.
+
+    The units are hashes, so their order is random but the same for every trial.
+    """
+    folds: dict[Any, int] = {}
+    for sizes in groups:
+        loads = [0] * count
+        for unit in sorted(sizes):
+            loads[folds.setdefault(unit, loads.index(min(loads)))] += sizes[unit]
+    return folds
+
 
 def load_splits(
     data: QaData, earlier: Seen | None = None, read: Read = read_questions
@@ -84,15 +122,48 @@ def load_splits(
     def load(paths: str) -> Split:
         return labelled(paths, read(paths, data.file_options()), data.domain)
 
-    train = load(data.train)
-    if data.dev:
-        dev = load(data.dev)
-    else:
-        train, dev = set_aside(train, DEV_SHARE, "dev")
-    test = load(data.test) if data.test else None
+    train, test = load(data.train), load(data.test) if data.test else None
+    if data.folds:
+        if data.holdout:
+            train, test = set_aside(train, data.holdout, "test")
+        return _cross_validated(train, data.folds, test, earlier or Seen())
+    train, dev = (train, load(data.dev)) if data.dev else set_aside(train, DEV_SHARE, "dev")
     if data.holdout:
         dev, test = set_aside(dev, data.holdout, "test")
     return Splits.apart(trainable(train), dev, test, earlier or Seen())
+
+
+def _cross_validated(whole: Split, count: int, test: Split | None, earlier: Seen) -> Splits[Split]:
+    """A fold has whole passages, unless a domain has only one, whose questions are then divided."""
+    original, domains = _originals(whole), by_domain(whole.examples)
+    passages = {name: {original(e).context for e in group} for name, group in domains.items()}
+
+    def unit(example: Example) -> str:
+        example = original(example)
+        return text_key(example.context) if len(passages[example.domain]) > 1 else example.key
+
+    folds = assign_folds((Counter(map(unit, group)) for group in domains.values()), count)
+    scored = Split(whole.source, [e for e in whole.examples if original(e) is e])
+    return Splits.folded(trainable(whole), scored, test, earlier, lambda e: folds[unit(e)])
+
+
+def first_examples(split: Split, count: int | None) -> Split:
+    """`count` questions of each domain, chosen by hash, so that a larger count has them too."""
+    groups = (
+        sorted(group, key=lambda e: e.key)[:count] for group in by_domain(split.examples).values()
+    )
+    return replace(split, examples=[e for group in groups for e in group]) if count else split
+
+
+def _originals(split: Split) -> Callable[[Example], Example]:
+    """Finds the question that `augment` copied one from. The two are too alike to be parted."""
+    by_id = {(e.domain, e.id): e for e in split.examples}
+
+    def original(example: Example) -> Example:
+        copy = re.fullmatch(rf"(.*){COPY_SUFFIX}\d+(-\d+)*", example.id)
+        return by_id.get((example.domain, copy[1]), example) if copy else example
+
+    return original
 
 
 def load_labelled(
@@ -139,12 +210,7 @@ def set_aside(split: Split, share: float, purpose: str) -> tuple[Split, Split]:
 
     A passage's hash decides, not a seed, so every trial and the final model see one division.
     """
-    originals = {(e.domain, e.id): e for e in split.examples}
-
-    def original(example: Example) -> Example:
-        """The question that `augment` copied this from, which it must stay beside."""
-        copy = re.fullmatch(rf"(.*){COPY_SUFFIX}\d+(-\d+)*", example.id)
-        return originals.get((example.domain, copy[1]), example) if copy else example
+    original = _originals(split)
 
     def passage(example: Example) -> tuple[str, str]:
         return example.domain, text_key(original(example).context)

@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -15,9 +16,10 @@ from fsqa.data.examples import Seen, digest, text_key
 from fsqa.data.files import File, Source, list_files, opened
 from fsqa.data.records import nested, read_records
 from fsqa.data.settings import parse_yaml, read_settings
-from fsqa.data.splits import DEV_SHARE, BaseSplit, Splits
+from fsqa.data.splits import DEV_SHARE, BaseSplit, Splits, assign_folds
 from fsqa.errors import InputError, suggest
 from fsqa.folders import locate
+from fsqa.params import Division
 from fsqa.params.tasks import TasksFile, TaskSpec
 
 log = logging.getLogger(__name__)
@@ -67,27 +69,47 @@ def read_tasks(tasks: str) -> dict[str, TaskSpec]:
     return TasksFile.parse(read_settings(locate(path)), path.parent, str(path)).tasks
 
 
-def load_tasks(tasks: str, earlier: Seen | None = None) -> dict[str, TaskData]:
+def load_tasks(
+    tasks: str, earlier: Seen | None = None, division: Division | None = None
+) -> dict[str, TaskData]:
     """Each task's splits. `earlier` is what the model to be trained has seen already."""
-    specs = read_tasks(tasks).items()
-    return {name: _load_task(name, spec, earlier or Seen()) for name, spec in specs}
+    specs, division = read_tasks(tasks).items(), division or Division()
+    return {name: _load_task(name, spec, earlier or Seen(), division) for name, spec in specs}
 
 
-def _load_task(name: str, spec: TaskSpec, earlier: Seen) -> TaskData:
-    train = load_split(name, spec, "train")
-    if spec.dev:
-        dev = load_split(name, spec, "dev")
+def _set_aside(
+    split: TextSplit, share: float, *, keep_classes: bool
+) -> tuple[TextSplit, TextSplit]:
+    """Moves a share to a second split, by text, so that a repeated one cannot be on both sides."""
+    keys = sorted({example.key for example in split.examples})
+    aside = set(keys[: min(math.ceil(len(keys) * share), len(keys) - 1)])
+    if keep_classes:
+        left = {e.label for e in split.examples if e.key not in aside}
+        aside -= {e.key for e in split.examples if e.label not in left}
+    if not aside:
+        raise InputError(f"{split.source}: too few rows to set any aside; give dev and test files")
+    kept = replace(split, examples=[e for e in split.examples if e.key not in aside])
+    return kept, TextSplit(split.source, [e for e in split.examples if e.key in aside])
+
+
+def _load_task(name: str, spec: TaskSpec, earlier: Seen, division: Division) -> TaskData:
+    if spec.dev and division.folds:
+        raise InputError(f"tasks.{name}.dev: give dev or folds, not both")
+    if spec.test and division.holdout:
+        raise InputError(f"tasks.{name}.test: give test or holdout, not both")
+    train, test, classifies = load_split(name, spec, "train"), None, spec.kind == "classification"
+    if division.folds:
+        if division.holdout:
+            train, test = _set_aside(train, division.holdout, keep_classes=classifies)
+        dev = train
     else:
-        # By text, so that a repeated one cannot be on both sides.
-        keys = sorted({example.key for example in train.examples})
-        aside = set(keys[: math.ceil(len(keys) * DEV_SHARE)])
-        if spec.kind == "classification":  # Every class has to stay in training.
-            left = {e.label for e in train.examples if e.key not in aside}
-            aside -= {e.key for e in train.examples if e.label not in left}
-        if not aside:
-            raise InputError(f"{train.source}: too few rows to set any aside; give a dev file")
-        dev = TextSplit(train.source, [e for e in train.examples if e.key in aside])
-        train = replace(train, examples=[e for e in train.examples if e.key not in aside])
+        train, dev = (
+            (train, load_split(name, spec, "dev"))
+            if spec.dev
+            else _set_aside(train, DEV_SHARE, keep_classes=classifies)
+        )
+        if division.holdout:
+            dev, test = _set_aside(dev, division.holdout, keep_classes=False)
     labels = {example.label for example in train.examples}
     if len(labels) < 2:
         raise InputError(f"{train.source}: the task {name} needs two different labels to train on")
@@ -97,7 +119,6 @@ def _load_task(name: str, spec: TaskSpec, earlier: Seen) -> TaskData:
             raise InputError(
                 f"{train.source}: the labels {first!r} and {label!r} differ only in case"
             )
-    test = None
     if spec.test:
         examples = list(read_texts(name, spec, "test"))
         if _has_labels(examples):
@@ -107,7 +128,16 @@ def _load_task(name: str, spec: TaskSpec, earlier: Seen) -> TaskData:
     for split in (dev, test) if spec.kind == "classification" else ():
         if split:
             require_labels(split, labels)
-    return TaskData(**vars(Splits.apart(train, dev, test, earlier)), spec=spec)
+    if not division.folds:
+        return TaskData(**vars(Splits.apart(train, dev, test, earlier)), spec=spec)
+    classes: dict[Any, Counter[str]] = {}
+    for example in train.examples:
+        classes.setdefault(example.label if classifies else None, Counter())[example.key] += 1
+    folds = assign_folds(classes.values(), division.folds)
+    splits = Splits.folded(train, dev, test, earlier, lambda example: folds[example.key])
+    if len(splits.folds) < division.folds:
+        raise InputError(f"{train.source}: too few rows of each label for {division.folds} folds")
+    return TaskData(**vars(splits), spec=spec)
 
 
 def require_labels(split: TextSplit, known: set[Label | None]) -> None:

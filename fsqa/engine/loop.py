@@ -47,13 +47,24 @@ def train(
         figures = _train_epoch(state.learner, batches, state.epoch, steps)
         dev = task.evaluate(network)
         report = EpochReport(state.epoch, figures | dev.named("dev"), dev)
-        improved = report.metrics[params.select_by] > state.best.report.metrics[params.select_by]
-        if improved or params.keep_epoch == "last":
+        keeps_last, key = params.keep_epoch == "last", params.select_by
+        if keeps_last or report.metrics[key] > state.best.report.metrics[key]:
             state.best = BestEpoch(report, network.snapshot())
         on_epoch(report)
         if checkpointer and state.epoch < params.epochs:
             checkpointer.offer(state)
     return state.best
+
+
+def refit(network: Network, task: Task, params: Training, epochs: int) -> None:
+    """Trains for the first `epochs` of the schedule, with no scoring."""
+    torch.manual_seed(params.seed)
+    learner, batches = (
+        Learner(network, task, params),
+        task.batches(np.random.default_rng(params.seed)),
+    )
+    for epoch in range(1, epochs + 1):
+        _train_epoch(learner, batches, epoch, params.steps_per_epoch or task.steps_per_pass)
 
 
 def _train_epoch(

@@ -60,7 +60,7 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
 
     for expert in manifest.get("experts", ()):
         expert["decoding"] = decoding(expert["length_prior"], expert["null_threshold"])
-        expert["baseline"] = None
+        expert["baseline"] = expert["untrained"] = None
     if "base" in manifest:
         manifest["base"]["decoding"] = decoding(manifest["base_length_prior"], None)
     return manifest | {"digests": {}}

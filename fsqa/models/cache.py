@@ -138,19 +138,42 @@ class ModelCache:
         key = ("splits", *(getattr(params, name) for name in QaData.model_fields), earlier)
         return self.once(key, lambda: load_splits(params, earlier, self.read))
 
-    def windows(self, base: Base, split: Split, windowing: Windowing) -> list[list[Window]]:
-        key = ("windows", base.revision, split.digest, windowing.max_length, windowing.overlap)
-        return self.once(key, lambda: cut_windows(split.examples, base.tokenizer, windowing))
+    def windows(
+        self,
+        base: Base,
+        split: Split,
+        windowing: Windowing,
+        budget: int | None,
+        *,
+        training: bool = False,
+    ) -> list[list[Window]]:
+        sizes = windowing.max_length, windowing.overlap, budget
+        return self.once(
+            ("windows", base.revision, split.digest, sizes, training),
+            lambda: cut_windows(
+                split.examples, base.tokenizer, windowing, budget, training=training
+            ),
+        )
 
     def base_answers(
         self, base: Base, frozen: int, split: Split, windowing: Windowing, decoding: Decoding
     ) -> list[Answer]:
         """The untrained base's answers. On the way, its first `frozen` stages are cached."""
-        windows = self.windows(base, split, windowing)
+        windows = self.windows(base, split, windowing, decoding.context_budget)
         return self.once(
             ("answers", id(base), id(windows), decoding),
             lambda: find_answers(base.reader.variant(frozen), split.examples, windows, decoding),
         )
+
+    def release(self, base: Base) -> None:
+        """Gives the share of memory of a base that will not be trained to the others."""
+        cache = base.reader.encoder.cache
+        if cache in self._trunk_caches:
+            self._trunk_caches.remove(cache)
+            for other in self._trunk_caches:
+                other.budget += cache.budget // len(self._trunk_caches)
+            cache.budget = 0
+            cache.make_room()
 
 
 def _find(name: str, revision: str | None) -> Pretrained:

@@ -145,19 +145,31 @@ class TrainData(FileOptions):
     domain: Text | None = Field(None, description="Keep this domain only. Unset, all of them.")
 
 
-class QaData(TrainData):
+class Division(Strict):
+    holdout: float = Field(
+        0, ge=0, lt=1, description="Share of dev, or with folds of train, to set aside as test."
+    )
+    folds: int | None = Field(
+        None,
+        ge=2,
+        le=100,
+        description="Cross-validate over this many folds of train, in place of dev, "
+        "and then train on all of it.",
+    )
+
+
+class QaData(Division, TrainData):
     dev: Paths | None = Field(
         None, description="Questions that choose the epoch. Unset, a quarter of train, by passage."
     )
     test: Paths | None = Field(None, description="Questions scored once, for the kept weights.")
-    holdout: float = Field(
-        0, ge=0, lt=1, description="Share of dev to set aside as test, by passage."
-    )
 
     @model_validator(mode="after")
-    def _one_test_set(self) -> Self:
+    def _one_division(self) -> Self:
         if self.test and self.holdout:
             raise ValueError("give test or holdout, not both")
+        if self.dev and self.folds:
+            raise ValueError("give dev or folds, not both; folds can take both files as train")
         return self
 
 
@@ -194,6 +206,14 @@ class ExpertParams(Windowing, Augmentation, Training, QaData):
         "auto",
         description="The most tokens in an answer. "
         "auto covers 99% of the training answers, and at least 30.",
+    )
+    context_budget: Annotated[int | str, count_or("auto", "all", least=1)] = Field(
+        "auto",
+        description="Passage tokens read per question, from the sentences that match it best. "
+        "auto grows for as long as that takes in more of the training answers.",
+    )
+    train_size: int | None = Field(
+        None, ge=1, description="Train on only this many questions of each domain."
     )
     decoder: Literal["auto", "expected_f1", "likeliest"] = Field(
         "auto",
@@ -236,7 +256,7 @@ class ComposeParams(Hardware, FileOptions):
         return self
 
 
-class SmartParams(Training):
+class SmartParams(Training, Division):
     """Fine-tune one encoder on classification and regression tasks, with SMART if wanted."""
 
     tasks: Tasks = Field(description="A tasks file (YAML), or the mapping under its `tasks` key.")
@@ -252,7 +272,12 @@ DATA_PARAMS = {*QaData.model_fields, "tasks"}
 
 # A stored run or study that predates a parameter goes on as it began: with the value given here,
 # or else with the default. So a new parameter whose default changes results needs an entry.
-_EARLIER_VALUES = {"decoder": "likeliest", "length_prior": "short", "answer_spans": "tokens"}
+_EARLIER_VALUES = {
+    "decoder": "likeliest",
+    "length_prior": "short",
+    "answer_spans": "tokens",
+    "context_budget": "all",
+}
 
 
 def implied_values(params: type[Strict], known: Collection[str]) -> dict[str, Any]:

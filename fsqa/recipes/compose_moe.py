@@ -23,7 +23,7 @@ from fsqa.recipes.built_in import BuiltIn, log_base, log_data, log_scores, log_t
 from fsqa.recipes.execution import Config, Prepared, Result, Trial, stored_params
 from fsqa.registry.logged_models import log_model
 from fsqa.tracking.runs import ENTRY_POINT, PARENT, STAND_IN, WINNER, Run, find_runs
-from fsqa.tracking.scores import CANDIDATES, read_examples
+from fsqa.tracking.scores import CANDIDATES, OUT_OF_FOLD, kept_scores, log_examples, read_examples
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,17 @@ class Candidate:
     # The expert alone on its base.
     model: QaModel
 
+    @property
+    def expert(self) -> Expert:
+        return self.model.experts[0]
+
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedMixture(Prepared[ComposeParams]):
     candidates: list[Candidate]
     seen: Seen
+    # Whether the experts are judged by their stored out-of-fold scores, having trained on dev.
+    out_of_fold: bool
 
 
 class ComposeMoe(BuiltIn[ComposeParams]):
@@ -49,41 +55,60 @@ class ComposeMoe(BuiltIn[ComposeParams]):
         _require_compatible(candidates)
         seen = reduce(or_, (candidate.model.seen for candidate in candidates))
         dev, test = _dev_and_test(params, candidates, data or {}, self.cache)
-        splits = {"dev": dev.without(seen.trained, "in an expert's training data")}
+        folded = {OUT_OF_FOLD in candidate.run.tags for candidate in candidates}
+        if len(folded) > 1 and not params.dev:
+            raise InputError("experts: only some of them were cross-validated; give dev")
+        out_of_fold = folded == {True} and not params.dev
+        splits = {
+            "dev": dev if out_of_fold else dev.without(seen.trained, "in an expert's training data")
+        }
         seen |= Seen.of(chosen=splits["dev"].examples)
         if test:
             splits["test"] = test.without(seen.all, "in an expert's train or dev")
         return PreparedMixture(
-            **self.described(params), data=splits, candidates=candidates, seen=seen
+            **self.described(params),
+            data=splits,
+            candidates=candidates,
+            seen=seen,
+            out_of_fold=out_of_fold,
         )
 
     def run(self, prepared: Prepared[ComposeParams], run: Run, trial: Trial | None) -> Result:
         assert isinstance(prepared, PreparedMixture)
         params, candidates, dev = prepared.params, prepared.candidates, prepared.data["dev"]
         base, windowing = candidates[0].model.base, candidates[0].model.windowing
-        runtime, experts = choose_runtime(params), [c.model.experts[0] for c in candidates]
+        runtime, experts = choose_runtime(params), [c.expert for c in candidates]
         fallback = base_expert(base, experts) if base.answers_questions else None
         log_base(run, self.cache.pretrained(base.source, base.revision), runtime)
         log_data(run, prepared.data)
 
+        # A study that chose among bases has another model as its baseline.
+        revisions = {e.baseline.revision if e.baseline else base.revision for e in experts}
+        elsewhere = len(revisions) == 1 and revisions != {base.revision}
         routes, rows, base_rows, table = {}, [], [], []
-        chosen: dict[Expert, Expert] = {}
+        chosen: dict[tuple[Expert, Baseline | None], Expert] = {}
         for domain, examples in by_domain(dev.examples).items():
             contenders = [c for c in candidates if domain in c.model.domains] or candidates
-            scores = {c.model.experts[0]: c.model.evaluate(examples) for c in contenders}
-            baseline = None
+            part, first = Split(dev.source, examples), contenders[0]
+            scores = {c.expert: _score(c, part, "dev", prepared) for c in contenders}
+            baseline = first.expert.baseline if elsewhere else None
             if fallback:
-                part = Split(dev.source, examples)
-                own, scored = _domain_base(contenders[0].model, fallback, part, self.cache)
+                own, scored = _domain_base(first, fallback, part, prepared, self.cache)
                 scores = {own: scored} | scores  # It comes first, so an expert has to beat it.
-                baseline = Baseline(base.source, base.revision, windowing, own.decoding)
-            measure = stored_params(contenders[0].run)["select_by"].rpartition("/")[2]
+                baseline = baseline or Baseline(base.source, base.revision, windowing, own.decoding)
+            measure = stored_params(first.run)["select_by"].rpartition("/")[2]
             best = max(scores, key=lambda expert: scores[expert].metrics[measure])
             # An expert that answers for several domains is still stored once.
-            with_baseline = replace(best, baseline=baseline) if best.run_id else best
-            routes[domain] = chosen.setdefault(best, with_baseline)
+            key = best, None if best.run_id else baseline
+            keeps_plain = best is fallback and not elsewhere
+            routes[domain] = (
+                best if keeps_plain else chosen.setdefault(key, replace(best, baseline=baseline))
+            )
             rows += scores[best].rows
-            base_rows += (scored if fallback else score_best_sentences(examples)).rows
+            if prepared.out_of_fold:
+                base_rows += _score(first, part, "base/dev", prepared).rows
+            else:
+                base_rows += (scored if fallback else score_best_sentences(examples)).rows
             table += [_row(domain, e, found, chosen=e is best) for e, found in scores.items()]
             log.info(
                 "%s: chose %s", domain, f"the run {best.run_id}" if best.run_id else "the base"
@@ -94,23 +119,44 @@ class ComposeMoe(BuiltIn[ComposeParams]):
         model = QaModel(base, windowing, routes, fallback, prepared.seen, params.gate, gate)
         log_model(run, model)
         run.log_table(CANDIDATES, table)
-        run.log_metrics({"gate/dev_accuracy": _routed_rightly(model, dev.examples)})
-        by_label = params.gate != "learned"
-        log_scores(run, "dev", summarise(rows) if by_label else model.evaluate(dev.examples))
+        if prepared.out_of_fold:
+            log_examples(run, "dev", dev.examples)
+            run.set_tags({OUT_OF_FOLD: candidates[0].run.tags[OUT_OF_FOLD]})
+        else:
+            run.log_metrics({"gate/dev_accuracy": _routed_rightly(model, dev.examples)})
+            if params.gate == "learned":
+                rows = model.evaluate(dev.examples).rows
+            if elsewhere:
+                base_rows = model.baseline(dev.examples, self.cache.base_finder(runtime))[1].rows
+        log_scores(run, "dev", summarise(rows))
         log_scores(run, "base/dev", summarise(base_rows))
         if test := prepared.examples("test"):
             log_test(run, model, test, self.cache.base_finder(runtime))
         return Result(run)
 
 
+def _score(candidate: Candidate, dev: Split, kind: str, prepared: PreparedMixture) -> Evaluation:
+    """An expert's scores on one domain, or if they are out-of-fold its stored ones of that kind."""
+    if not prepared.out_of_fold:
+        return candidate.model.evaluate(dev.examples)
+    return summarise(
+        [dict(r) for r in kept_scores(candidate.run, kind) if r["domain"] == dev.domains[0]]
+    )
+
+
 def _domain_base(
-    model: Mixture, fallback: Expert, dev: Split, cache: ModelCache
+    candidate: Candidate, fallback: Expert, dev: Split, prepared: PreparedMixture, cache: ModelCache
 ) -> tuple[Expert, Evaluation]:
-    """The base as the baseline of `model` has it, and its scores on one domain's questions."""
-    [expert] = model.experts
-    stored, decoding = expert.baseline, fallback.decoding
-    if stored and stored.revision == model.base.revision and dev.domains[0] in model.domains:
-        decoding = stored.decoding
+    """The candidate's base, untrained, and its scores on one domain's questions."""
+    model, expert, decoding = candidate.model, candidate.expert, fallback.decoding
+    is_baseline = expert.baseline and expert.baseline.revision == model.base.revision
+    if dev.domains[0] in model.domains:
+        decoding = (
+            expert.baseline.decoding if expert.baseline and is_baseline else expert.untrained
+        ) or decoding
+    if prepared.out_of_fold:
+        kind = "base/dev" if is_baseline else "dev-epoch-0"
+        return replace(fallback, decoding=decoding), _score(candidate, dev, kind, prepared)
     # Without a threshold these are the answers that epoch 0 already found.
     plain = replace(decoding, null_threshold=None)
     frozen = fallback.reader.encoder.frozen

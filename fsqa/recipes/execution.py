@@ -15,6 +15,7 @@ from fsqa import folders, interrupts
 from fsqa.data.examples import digest
 from fsqa.params import implied_values
 from fsqa.recipes import RECIPES
+from fsqa.stats.comparison import Rows
 from fsqa.tracking import store
 from fsqa.tracking.attempts import RunKey, ending
 from fsqa.tracking.runs import CONFIG, ENTRY_POINT, Run
@@ -58,6 +59,8 @@ class Step:
     # The number of the last step, and the training loss, where the recipe knows them.
     last: int | None = None
     loss: float | None = None
+    # Where the step is a fold: the per-example scores so far, for a paired comparison.
+    rows: Rows = ()
 
 
 @dataclass(frozen=True)

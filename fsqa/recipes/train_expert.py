@@ -3,26 +3,34 @@
 from dataclasses import replace
 from itertools import islice
 
-from fsqa.data.splits import Split, Splits
+from fsqa.data.splits import Split, Splits, first_examples
 from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import TRAIN_METRICS
 from fsqa.engine.task import Evaluation
+from fsqa.engine.trunk_cache import TrunkCache
 from fsqa.errors import require_known
-from fsqa.models.qa.answers import Decoding
+from fsqa.models.qa.answers import Answer, Decoding
 from fsqa.models.qa.baselines import score_best_sentences
 from fsqa.models.qa.ensemble import Baseline, Expert
 from fsqa.models.qa.gate import gate_sample
 from fsqa.models.qa.lengths import answer_lengths, fitted_prior, up_to, usual_limit
 from fsqa.models.qa.model import QaModel
 from fsqa.models.qa.reader import Base
-from fsqa.models.qa.scores import metric_names, score_answers, score_with_fitted_threshold
+from fsqa.models.qa.scores import (
+    metric_names,
+    pool_folds,
+    score_answers,
+    score_with_fitted_threshold,
+)
 from fsqa.models.qa.task import QaTask
-from fsqa.models.qa.windows import cut_windows
-from fsqa.params import ExpertParams, Windowing
+from fsqa.models.qa.windows import cut_windows, fitted_budget
+from fsqa.params import ExpertParams, Hardware, Windowing
 from fsqa.recipes.augment import augment_examples
+from fsqa.recipes.cross_validation import Setup
 from fsqa.recipes.execution import Prepared, Trial
-from fsqa.recipes.training import Setup, Trainer
+from fsqa.recipes.training import Trainer
+from fsqa.stats.comparison import Rows
 from fsqa.stats.wording import BASE, BEST_SENTENCE
 from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import DevBaseline, log_examples
@@ -30,7 +38,7 @@ from fsqa.tracking.scores import DevBaseline, log_examples
 
 class TrainExpert(Trainer[ExpertParams]):
     def prepare(self, params: ExpertParams) -> Prepared[ExpertParams]:
-        splits, base = self._splits(params), self._base(params)
+        splits, base = self._splits(params), self.base(params)
         metrics = [f"dev/{name}" for name in metric_names(splits.dev.domains)]
         require_known("select_by", params.select_by, metrics)
         encoder, examples = base.reader.encoder, splits.train.examples
@@ -54,32 +62,45 @@ class TrainExpert(Trainer[ExpertParams]):
     def data_paths(self, params: ExpertParams) -> list[str | None]:
         return [params.train, params.dev, params.test]
 
-    def set_up(self, prepared: Prepared[ExpertParams], run: Run, trial: Trial | None) -> Setup:
+    def folds(self, params: ExpertParams) -> int:
+        return len(self._splits(params).folds)
+
+    def pool(self, params: ExpertParams, folds: list[Rows]) -> Evaluation:
+        return pool_folds(folds, may_abstain=self._splits(params).train.has_unanswerable)
+
+    def set_up(
+        self, prepared: Prepared[ExpertParams], run: Run, trial: Trial | None, fold: int | None
+    ) -> Setup:
         params = prepared.params
-        splits, base = self._splits(params), self._base(params)
+        splits, base = self._splits(params), self.base(params)
         reader = base.student(params.train_layers, params.seed)
         self.cache.once(("room", id(base), splits.train.digest), reader.encoder.cache.make_room)
-        task = self._task(params, run)
-        untrained = self._untrained(params) if base.answers_questions else None
-        baseline = ((trial and trial.baseline) or self.baseline(prepared)).reader
-        log_examples(run, "train", gate_sample(splits.train.examples))
+        task = self._task(params, run, fold)
 
         def model_of(best: BestEpoch) -> QaModel:
             domains = splits.train.domains
             name = domains[0] if len(domains) == 1 else "all"
             threshold = best.report.dev.metrics.get("null_threshold")
             decoding = replace(task.decoding, null_threshold=threshold)
+            untrained = self._untrained(params)[1] if base.answers_questions else None
             if untrained and not best.report.epoch:
-                name, decoding = BASE, untrained[1]
+                name, decoding = BASE, untrained
             weights = base.reader.variant(reader.encoder.frozen, best.tensors)
-            to_beat = Baseline.from_json(baseline) if baseline else None
-            expert = Expert(name, weights, decoding, run.id, domains, to_beat)
+            stored = ((trial and trial.baseline) or self.baseline(prepared)).reader
+            baseline = Baseline.from_json(stored) if stored else None
+            expert = Expert(name, weights, decoding, run.id, domains, baseline, untrained)
+            log_examples(run, "train", gate_sample(splits.train.examples))
             return QaModel(base, params, {}, expert, splits.seen)
 
-        return Setup(reader, task, untrained[0] if untrained else None, model_of)
+        return Setup(
+            reader,
+            task,
+            self.score_untrained(params, fold) if base.answers_questions else None,
+            model_of,
+        )
 
     def baseline(self, prepared: Prepared[ExpertParams]) -> DevBaseline:
-        params, base = prepared.params, self._base(prepared.params)
+        params, base = prepared.params, self.base(prepared.params)
         if not base.answers_questions:
             return DevBaseline(BEST_SENTENCE, score_best_sentences(prepared.examples("dev")).rows)
         scored, decoding = self._untrained(params)
@@ -87,54 +108,99 @@ class TrainExpert(Trainer[ExpertParams]):
         reader = Baseline(base.source, base.revision, windowing, decoding)
         return DevBaseline(BASE, scored.rows, reader.to_json())
 
-    def _base(self, params: ExpertParams) -> Base:
+    def score_untrained(self, params: ExpertParams, fold: int | None) -> Evaluation:
+        """Epoch 0 on dev, or with no threshold on one fold."""
+        if fold is None:
+            return self._untrained(params)[0]
+        return score_answers(
+            self._splits(params).fold(fold).dev.examples, self._base_answers(params, fold)
+        )
+
+    def plain_model(self, params: ExpertParams) -> QaModel:
+        """The untrained base as it would be served: with no trunk cache, at its usual precision."""
+        base = self.base(params)
+        reader = base.reader.variant(base.reader.encoder.frozen)
+        reader.encoder.cache = TrunkCache()
+        reader.encoder.runtime = choose_runtime(Hardware(device=params.device))
+        return QaModel(base, params, {}, Expert(BASE, reader, self._decoding(params, None)))
+
+    def base(self, params: ExpertParams) -> Base:
         return self.cache.base(params.model, choose_runtime(params))
 
     def _splits(self, params: ExpertParams) -> Splits[Split]:
         return self.cache.splits(params, self.cache.seen(params.model))
 
-    def _task(self, params: ExpertParams, run: Run) -> QaTask:
-        splits, base = self._splits(params), self._base(params)
-        runtime, windows = (
-            base.reader.encoder.runtime,
-            self.cache.windows(base, splits.train, params),
-        )
-        copies = augment_examples(splits.train.examples, params, runtime, self.cache, run)
+    def _train(self, params: ExpertParams, fold: int | None) -> Split:
+        """All that is fitted is fitted on this."""
+        train = self._splits(params).fold(fold).train
+        key = ("first", train.digest, params.train_size)
+        return self.cache.once(key, lambda: first_examples(train, params.train_size))
+
+    def _task(self, params: ExpertParams, run: Run, fold: int | None) -> QaTask:
+        splits, base = self._splits(params), self.base(params)
+        train, dev = self._train(params, fold), splits.fold(fold).dev
+        decoding, runtime = self._decoding(params, fold), base.reader.encoder.runtime
+        budget = decoding.context_budget
+        windows = self.cache.windows(base, train, params, budget, training=True)
+        copies = augment_examples(train.examples, params, runtime, self.cache, run)
         edited = [copy.example for group in copies for copy in group]
-        edited_windows = iter(cut_windows(edited, base.tokenizer, params))
+        others = iter(cut_windows(edited, base.tokenizer, params, budget, training=True))
         return QaTask(
             [
-                [own, *islice(edited_windows, len(g))]
-                for own, g in zip(windows, copies, strict=True)
+                [own, *islice(others, len(group))]
+                for own, group in zip(windows, copies, strict=True)
             ],
-            splits.dev.examples,
-            self.cache.windows(base, splits.dev, params),
+            dev.examples,
+            self.cache.windows(base, dev, params, budget),
             params.batch_size,
-            self._decoding(params),
-            may_abstain=splits.train.has_unanswerable,
+            decoding,
+            may_abstain=splits.train.has_unanswerable and not splits.folds,
             answerless_windows=params.answerless_windows,
         )
 
-    def _decoding(self, params: ExpertParams) -> Decoding:
-        train, base = self._splits(params).train, self._base(params)
+    def _decoding(
+        self, params: ExpertParams, fold: int | None, *, trained: bool = True
+    ) -> Decoding:
+        train, base = self._train(params, fold), self.base(params)
         key = ("answer lengths", base.revision, train.digest)
         lengths = self.cache.once(key, lambda: answer_lengths(train.examples, base.tokenizer))
         asked = params.max_answer_length
         limit = min(usual_limit(lengths) if isinstance(asked, str) else asked, params.max_length)
         fitted_on = [] if params.length_prior == "none" else lengths
         prior = fitted_prior(fitted_on, limit, short=params.length_prior == "short")
+        if params.length_prior == "short" and not trained:
+            prior = up_to(base.decoding.length_prior, limit)
         suited = "likeliest" if params.select_by.endswith("/em") else "expected_f1"
         decoder = suited if params.decoder == "auto" else params.decoder
-        return Decoding(prior, decoder, params.answer_spans)
+        return Decoding(prior, decoder, params.answer_spans, None, self._budget(params, train))
+
+    def _budget(self, params: ExpertParams, train: Split) -> int | None:
+        if params.context_budget != "auto":
+            return None if params.context_budget == "all" else int(params.context_budget)
+        base = self.base(params)
+        key = ("budget", base.revision, train.digest, params.max_length, params.overlap)
+        return self.cache.once(
+            key, lambda: fitted_budget(gate_sample(train.examples), base.tokenizer, params)
+        )
+
+    def _base_answers(self, params: ExpertParams, fold: int | None) -> list[Answer]:
+        base, dev = self.base(params), self._splits(params).fold(fold).dev
+        frozen = base.reader.encoder.frozen_for(params.train_layers, adapting=True)
+        return self.cache.base_answers(
+            base, frozen, dev, params, self._decoding(params, fold, trained=False)
+        )
 
     def _untrained(self, params: ExpertParams) -> tuple[Evaluation, Decoding]:
         """Scores epoch 0: the base on dev, with all that is fitted without a gradient."""
-        splits, base, decoding = self._splits(params), self._base(params), self._decoding(params)
-        if params.length_prior == "short":
-            prior = up_to(base.decoding.length_prior, len(decoding.length_prior))
-            decoding = replace(decoding, length_prior=prior)
-        frozen = base.reader.encoder.frozen_for(params.train_layers, adapting=True)
-        answers = self.cache.base_answers(base, frozen, splits.dev, params, decoding)
-        score = score_with_fitted_threshold if splits.train.has_unanswerable else score_answers
-        scored = score(splits.dev.examples, answers)
-        return scored, replace(decoding, null_threshold=scored.metrics.get("null_threshold"))
+        splits = self._splits(params)
+        if splits.folds:
+            scored = self.pool(
+                params, [self.score_untrained(params, n).rows for n in range(len(splits.folds))]
+            )
+        else:
+            score = score_with_fitted_threshold if splits.train.has_unanswerable else score_answers
+            scored = score(splits.dev.examples, self._base_answers(params, None))
+        threshold = scored.metrics.get("null_threshold")
+        return scored, replace(
+            self._decoding(params, None, trained=False), null_threshold=threshold
+        )

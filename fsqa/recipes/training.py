@@ -2,8 +2,8 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,20 +15,27 @@ from fsqa.data.splits import Split
 from fsqa.data.texts import TextSplit
 from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
-from fsqa.engine.loop import train
-from fsqa.engine.network import Network
-from fsqa.engine.task import EpochReport, Evaluation, Task
+from fsqa.engine.loop import refit, train
+from fsqa.engine.task import EpochReport, Evaluation
 from fsqa.errors import Stopped
 from fsqa.models import Model
 from fsqa.params import DATA_PARAMS, Hardware, Training
 from fsqa.params.types import split_paths
 from fsqa.projects.snapshot import files_under
 from fsqa.recipes.built_in import BuiltIn, log_base, log_data, log_test
+from fsqa.recipes.cross_validation import Setup, best_epoch, cross_validate
 from fsqa.recipes.execution import Config, Prepared, Result, Step, Trial, stored_params
 from fsqa.registry.logged_models import log_model
+from fsqa.stats.comparison import Rows, corrected_gains
 from fsqa.tracking.attempts import RunCheckpointer
 from fsqa.tracking.runs import Run
-from fsqa.tracking.scores import epoch_scores
+from fsqa.tracking.scores import (
+    CORRECTED_GAINS,
+    OUT_OF_FOLD,
+    epoch_scores,
+    log_examples,
+    scores_file,
+)
 from fsqa.tracking.weights import WEIGHTS, has_model
 
 log = logging.getLogger(__name__)
@@ -39,22 +46,22 @@ _MODELS = ("model", "augment_model")
 _TESTED_ON = "fsqa.tested_on"
 
 
-@dataclass(frozen=True)
-class Setup:
-    network: Network
-    task: Task
-    # Epoch 0's scores, where they are known already.
-    untrained: Evaluation | None
-    # Makes the model from the epoch that was kept.
-    model_of: Callable[[BestEpoch], Model]
-
-
 class Trainer(BuiltIn[T]):
     # Whether a run on its own logs a model that stands alone, and not only what it trained.
     logs_standalone = False
 
     @abstractmethod
-    def set_up(self, prepared: Prepared[T], run: Run, trial: Trial | None) -> Setup: ...
+    def set_up(
+        self, prepared: Prepared[T], run: Run, trial: Trial | None, fold: int | None
+    ) -> Setup: ...
+
+    @abstractmethod
+    def folds(self, params: T) -> int:
+        """How many folds it has, which is 0 without cross-validation."""
+
+    @abstractmethod
+    def pool(self, params: T, folds: list[Rows]) -> Evaluation:
+        """The scores over several folds' rows, in the order of the dev examples."""
 
     @abstractmethod
     def data_paths(self, params: T) -> list[str | None]:
@@ -64,12 +71,9 @@ class Trainer(BuiltIn[T]):
         params, runtime = prepared.params, choose_runtime(prepared.params)
         log_base(run, self.cache.pretrained(params.model), runtime)
         log_data(run, prepared.splits("train", "dev"))
-        epochs = EpochLogger(run, params, trial)
         with torch.random.fork_rng(devices=[]):  # Training seeds the process's generator.
-            setup = self.set_up(prepared, run, trial)
-            best = train(
-                setup.network, setup.task, params, epochs, setup.untrained, RunCheckpointer(run)
-            )
+            fit = self._fit_folds if self.folds(params) else self._fit
+            setup, best, curve = fit(prepared, run, trial)
         model, epoch = setup.model_of(best), best.report.epoch
         run.log_metrics({"best/epoch": epoch} | best.report.dev.named("best/dev"), epoch)
         if self.logs_standalone and not trial:
@@ -79,7 +83,41 @@ class Trainer(BuiltIn[T]):
                 model.save(folder, standalone=False)
         if not trial:
             self._test(prepared, run, model)
-        return Result(run, epochs.curve)
+        return Result(run, curve)
+
+    def _fit(
+        self, prepared: Prepared[T], run: Run, trial: Trial | None
+    ) -> tuple[Setup, BestEpoch, dict[int, float]]:
+        params, setup = prepared.params, self.set_up(prepared, run, trial, None)
+        logger = EpochLogger(run, params, trial)
+        best = train(
+            setup.network, setup.task, params, logger, setup.untrained, RunCheckpointer(run)
+        )
+        return setup, best, logger.curve
+
+    def _fit_folds(
+        self, prepared: Prepared[T], run: Run, trial: Trial | None
+    ) -> tuple[Setup, BestEpoch, dict[int, float]]:
+        """Cross-validates, and then trains on all the examples up to the epoch that did best."""
+        params = prepared.params
+        setups = [partial(self.set_up, prepared, run, trial, n) for n in range(self.folds(params))]
+        reports = cross_validate(run, params, setups, partial(self.pool, params), trial)
+        logger = EpochLogger(run, params, trial and Trial(trial.metric))
+        for report in reports:
+            logger(report)
+        best, setup = best_epoch(reports, params), self.set_up(prepared, run, trial, None)
+        refit(setup.network, setup.task, params, best.epoch)
+        baseline = (trial and trial.baseline) or self.baseline(prepared)
+        assert baseline
+        run.log_table(scores_file("base/dev"), [*map(dict, baseline.rows)])
+        log_examples(run, "dev", prepared.examples("dev"))
+        run.set_tags({OUT_OF_FOLD: baseline.name})
+        if not trial:
+            keepable = reports[-1:] if params.keep_epoch == "last" else reports
+            run.log_json(
+                CORRECTED_GAINS, corrected_gains(baseline.rows, [r.dev.rows for r in keepable])
+            )
+        return setup, BestEpoch(best, setup.network.snapshot()), logger.curve
 
     def publish(self, run: Run, data: Config) -> None:
         """Scores a trial on the test set in `data`, which it never saw, and logs its model."""

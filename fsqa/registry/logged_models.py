@@ -20,7 +20,7 @@ from fsqa.tracking.weights import MODEL_ID, find_version
 
 _REQUIREMENTS = (
     "huggingface-hub lazy-loader mlflow numpy pandas platformdirs psutil pydantic safetensors "
-    "tokenizers pyyaml scikit-learn scipy torch transformers"
+    "tokenizers pyyaml scikit-learn scipy torch transformers pystemmer sentencex"
 )
 
 

@@ -19,6 +19,7 @@ from fsqa.params import FileOptions, Hardware
 from fsqa.registry.load_check import load_failure
 from fsqa.registry.logged_models import has_altered_code, log_model
 from fsqa.registry.model_card import write_card
+from fsqa.registry.out_of_fold import champion_rows, corrected_table, has_out_of_fold_scores
 from fsqa.registry.versions import (
     CHALLENGER,
     CHAMPION,
@@ -34,10 +35,10 @@ from fsqa.registry.versions import (
     versions_of,
 )
 from fsqa.serving.evaluate import load_model
-from fsqa.stats.comparison import Rows, compare, over_silence
+from fsqa.stats.comparison import Rows, compare, over_silence, paired
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run
-from fsqa.tracking.scores import read_examples
+from fsqa.tracking.scores import OUT_OF_FOLD, kept_scores, read_examples
 from fsqa.tracking.weights import find_version, has_model
 
 log = logging.getLogger(__name__)
@@ -144,7 +145,8 @@ def _examine(
     cache, uri = ModelCache(memory_share=0), f"models:/{version.name}/{version.version}"
     run = Run(run_id) if (run_id := run_of(version)) and not source.data else None
     examples = read_examples(run, "test") if run and run.is_stored else []
-    if not (source.data or examples or force):
+    folded = run if not examples and has_out_of_fold_scores(run) else None
+    if not (source.data or examples or folded or force):
         raise InputError(f"{uri} was made with no test data, so give held-out examples with --data")
     try:
         candidate = cache.model(uri, runtime)
@@ -163,37 +165,46 @@ def _examine(
     log.info("loading %s in a new process", uri)
     if failure := load_failure(cache.pretrained(uri).folder, [candidate.sample_request()]):
         return {"objections": [f"It does not load in a new process: {failure}"]}, False
-    seen = candidate.seen.all | (holder.seen.all if holder else set())
-    if not (held_out := [example for example in examples if example.key not in seen]):
-        cause = (
-            "it or the champion was trained or chosen on them all" if examples else "it has none"
-        )
-        return {"objections": [f"There are no held-out examples: {cause}."]}, True
-
-    log.info("scoring %d held-out examples", len(held_out))
-    if holder:
-        against, (old, dropped) = (
-            f"champion (version {champion})",
-            holder.defend(candidate, held_out),
-        )
+    against, dropped = f"champion (version {champion})", set[str]()
+    if folded:
+        examples, old = read_examples(folded, "dev"), kept_scores(folded, "base/dev")
+        if holder:
+            its_run = run_of(find_version(f"models:/{version.name}/{champion}"))
+            old, dropped = champion_rows(candidate, examples, holder, its_run)
+        else:
+            against = folded.tags[OUT_OF_FOLD]
+        old, new = paired(old, kept_scores(folded, "dev"))
+        table = corrected_table(folded, old, new, against_baseline=not holder) if new else []
+        lack = "its folds are too few to judge" if new else "the champion has seen its examples"
     else:
-        against, baseline = candidate.baseline(held_out, cache.base_finder(runtime))
-        old, dropped = baseline.rows, set()
-    table = compare(old, new := candidate.evaluate(held_out).rows)
+        seen = candidate.seen.all | (holder.seen.all if holder else set())
+        table, lack = [], "it or the champion was trained or chosen on them all"
+        if held_out := [example for example in examples if example.key not in seen]:
+            log.info("scoring %d held-out examples", len(held_out))
+            if holder:
+                old, dropped = holder.defend(candidate, held_out)
+            else:
+                against, baseline = candidate.baseline(held_out, cache.base_finder(runtime))
+                old = baseline.rows
+            table = compare(old, new := candidate.evaluate(held_out).rows)
+    if not table:
+        cause = lack if examples else "it has none"
+        return {"objections": [f"There are no held-out examples: {cause}."]}, True
     failed = failed_checks(old, new, table) + [
         f"The champion handles {name}. The candidate was not trained on {name}, "
         "and the test data has no examples of it."
         for name in sorted(dropped - {row["part"] for row in table[:-1]})
     ]
-    keys = {example.key for example in held_out}
+    keys = {row["key"] for row in new}
     earlier = (d["data"] for v in versions_of(version.name) for d in decisions_on(v) if "data" in d)
     data = {
-        "source": source.data or "its run's test split",
+        "evidence": "cross-validation" if folded else "test",
+        "source": source.data or ("its run's folds" if folded else "its run's test split"),
         "digest": digest(sorted({example.key for example in examples})),
         # Keys are hashes, so the lowest are a random sample: enough to notice a real overlap.
         "sample": sorted(keys)[:20],
-        "examples": len(held_out),
-        "left_out": len(examples) - len(held_out),
+        "examples": len(new),
+        "left_out": len(examples) - len(new),
         "uses": 1 + sum(not keys.isdisjoint(used["sample"]) for used in earlier),
     }
     return {"against": against, "table": table, "objections": failed, "data": data}, True

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fsqa.stats.bootstrap import Estimate, Floats, Scores, difference, weighted_mean
+from fsqa.stats.selection import Selection
 from fsqa.stats.wording import total_name
 
 # An evaluation's rows: one per example.
@@ -98,7 +99,14 @@ def _row(name: str, parts: Sequence[Scores], gain: Estimate) -> dict[str, Any]:
 
 def judged(gain: Estimate) -> dict[str, Any]:
     """The gain, its interval, and what they come to in words."""
-    found = gain.described()
+    return shifted(gain.described(), 0)
+
+
+def shifted(gain: Mapping[str, Any], amount: float) -> dict[str, Any]:
+    """A gain and its interval, moved by `amount` and judged afresh."""
+    found: dict[str, Any] = {
+        k: None if gain[k] is None else gain[k] + amount for k in ("value", "low", "high")
+    }
     if found["low"] is None:
         return found | {"verdict": "too few passages to tell"}
     if found["low"] > 1e-9:
@@ -115,3 +123,13 @@ def paired(old: Rows, new: Rows) -> tuple[Rows, Rows]:
         return old, new
     shared = [row for row in new if row["key"] in by_key]
     return [by_key[row["key"]] for row in shared], shared
+
+
+def corrected_gains(baseline: Rows, epochs: Sequence[Rows]) -> dict[str, Any]:
+    """The gain of the best of one run's epochs, corrected for selection bias. "" is the whole."""
+    values = [example_values(rows) for rows in (baseline, *epochs)]
+    parts = groups_of(baseline).values() if "task" in baseline[0] else [range(len(baseline))]
+    selection = Selection([scores_of(baseline, values, indices) for indices in parts])
+    return (
+        {"": judged(selection.best([[range(1, len(values))]]).gain)} if selection.possible else {}
+    )

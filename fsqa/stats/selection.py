@@ -1,7 +1,7 @@
 """What the best of many models is worth, corrected for selection bias."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,14 +55,20 @@ class Selection:
         """The best of `trials`, however it compares with the baseline."""
         return self._choice(self._winner(trials), self._scores(_picks(self._inside, trials))[1])
 
-    def best_if_better(self, tiers: Sequence[Trials]) -> Choice:
-        """From the baseline on, each tier's best takes over only if its corrected gain is positive.
+    def best_if_better(
+        self,
+        tiers: Sequence[Trials],
+        start: int = BASELINE,
+        others: Mapping[int, float] | None = None,
+    ) -> Choice:
+        """From the model `start` on, each tier's best takes over if its corrected gain is positive.
 
         That rule is itself a selection, so each resample applies it too: its pick takes over
         where its lead there exceeds the mean by which leads shrink on the passages left out.
+        `others` are the models that `start` was chosen over, each with its lead on other data.
         """
-        inside, outside = self._inside[:, BASELINE], self._outside[:, BASELINE]
-        model, unruled = BASELINE, None
+        inside, outside = self._inside[:, start], self._outside[:, start]
+        model, unruled = start, None
         for trials in filter(None, tiers):
             tier_inside, tier_outside = self._scores(_picks(self._inside, trials))
             lead, gain = tier_inside - inside, tier_outside - outside
@@ -70,9 +76,14 @@ class Selection:
             inside = np.where(takes_over, tier_inside, inside)
             outside = np.where(takes_over, tier_outside, outside)
             winner = self._winner(trials)
-            gains = (gain * takes_over).mean(), (outside - self._outside[:, BASELINE]).mean()
+            gains = (gain * takes_over).mean(), (outside - self._outside[:, start]).mean()
             if min(gains) > 0 and self._eligible[winner] > self.plain[model]:
                 model, unruled = winner, tier_outside
+        leader = self._inside[:, start]
+        for other, lead_elsewhere in (others or {}).items():
+            wins = self._inside[:, other] + lead_elsewhere > leader
+            leader = np.where(wins, self._inside[:, other] + lead_elsewhere, leader)
+            outside = np.where(wins, self._outside[:, other], outside)
         return self._choice(model, outside, unruled)
 
     def gain(self, trials: Trials, others: Trials) -> Estimate:

@@ -99,6 +99,20 @@ def winners_table(results: Mapping[str, Any]) -> Table:
     ]
 
 
+def screen_table(screen: Sequence[Mapping[str, Any]]) -> Table:
+    return ["base", "F1", "questions", "ms per question", "MB", "outcome"], [
+        [
+            b["model"],
+            f"{b['f1']:.2f}",
+            str(b["questions"]),
+            f"{b['latency_ms']:.0f}",
+            f"{b['size_mb']:.0f}",
+            b["outcome"],
+        ]
+        for b in screen
+    ]
+
+
 def headline(results: Mapping[str, Any]) -> str | None:
     """Whether the study's model is better, by held-out examples wherever there are any."""
     winners, baseline = list(results["best"].values()), results["baseline"]
@@ -115,7 +129,8 @@ def headline(results: Mapping[str, Any]) -> str | None:
     whole = results["overall"] or (winners[0] if len(winners) == 1 else None)
     if not (whole and whole["gain"]):
         return None
-    evidence = f"By {results['objective']['metric']}, corrected for selection bias"
+    measure = "cross-validation" if results["out_of_fold"] else results["objective"]["metric"]
+    evidence = f"By {measure}, corrected for selection bias"
     return _verdict(evidence, whole["gain"], digits_for(whole["value"]), baseline)
 
 
@@ -134,7 +149,9 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
     if kept := results["base_kept"]:
         # Where bases are searched, the one that won may be another than the baseline.
         gains = (best["gain"] for best in winners.values() if best["base_kept"])
-        base = "winner's base" if any(gain["value"] for gain in gains) else "base"
+        base = (
+            "chosen base" if results["screen"] or any(gain["value"] for gain in gains) else "base"
+        )
         said.append(
             f"The {base} was kept, untrained, for {', '.join(kept)}: "
             "training it showed no gain once corrected for selection bias."
@@ -154,6 +171,9 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
 
 def evidence_in_words(data: Mapping[str, Any]) -> str:
     said = f"Held-out data: {data['examples']:,} examples from {data['source']}."
+    if data.get("evidence") == "cross-validation":
+        count = data["examples"]
+        said = f"Cross-validated scores on {count:,} examples, corrected for selection bias."
     if data["left_out"]:
         said += (
             f" Another {data['left_out']:,} were left out: a model was trained or chosen on them."
@@ -162,3 +182,34 @@ def evidence_in_words(data: Mapping[str, Any]) -> str:
         uses = f"They have judged {data['uses']} promotions"
         return f"{said} {uses}, and each makes a false pass likelier."
     return f"{said} This is the first promotion that they have judged."
+
+
+def fit_summary(results: Mapping[str, Any]) -> list[str]:
+    """What `fit` chose, what to expect of it, and what to do next."""
+    winners, model, screen = results["best"], results["model"], results["screen"]
+    trained = [name for name in winners if name not in results["base_kept"]]
+    said = [
+        f"It was trained for {', '.join(trained)}." if trained else "Training did not improve it."
+    ]
+    chosen = next((base for base in screen if base["outcome"] == "chosen"), None)
+    if chosen:
+        said.insert(
+            0, f"The base is {chosen['model']}, at {chosen['latency_ms']:.0f} ms a question."
+        )
+    whole = results["overall"] or (next(iter(winners.values())) if len(winners) == 1 else None)
+    if not (whole and whole["interval"] and whole["interval"]["low"] is not None):
+        said.append("There are too few labelled passages to judge it. It can be used all the same.")
+    else:
+        said.append(f"Expect an F1 of {with_interval(whole['interval'], 1)} on new questions.")
+        if chosen:
+            from_base = chosen["f1"] - screen[0]["f1"]
+            from_training = max(whole["corrected"] - chosen["f1"], 0) if trained else 0
+            said.append(
+                f"Against {screen[0]['model']} untrained, at {screen[0]['f1']:.1f}, the choice of "
+                f"base gave {from_base:+.1f}, and training {from_training:+.1f}."
+            )
+    if model and model["version"]:
+        promoted = results["promotion"] and results["promotion"]["promoted"]
+        address = f"models:/{model['name']}@{'champion' if promoted else 'challenger'}"
+        said.append(f'Next: fsqa predict {address} --question "..." --context "..."')
+    return said

@@ -108,14 +108,25 @@ def _estimates(
     measure = metadata.metric.rpartition("/")[2]
     values = [example_values(baseline.rows, measure)]
 
+    # Each base that a screen chose among, by its index, with its lead on other searches' examples.
+    bases: dict[int, float] = {}
+    for base in baseline.bases:
+        values += [] if base["is_first"] else [example_values(base["rows"], measure)]
+        bases[BASELINE if base["is_first"] else len(values) - 1] = base["lead"]
+    start = next(iter(bases), BASELINE)
+
     def epochs(run: Run) -> range:
         first = len(values)
         tables = (run.read_table(epoch_scores(epoch)) for epoch in scored_epochs(run))
         values.extend(example_values(rows, measure) for rows in tables)
         return range(first, len(values))
 
+    # A trial that lost a race has no scores on all of the examples.
+    trials = [(trial, runs) for trial, runs in trials if scored_epochs(runs[0])]
     models = {trial.number: [epochs(run) for run in runs] for trial, runs in trials}
     pruned = [m for t, _ in trials if t.state == TrialState.PRUNED for m in models[t.number][0][1:]]
+    if len(set(map(len, values))) > 1:  # A format 1 study could score its trials on other examples.
+        return None
     scores = [scores_of(baseline.rows, values, indices) for indices in parts]
     if not (selection := Selection(scores, pruned)).possible:
         return None
@@ -136,9 +147,9 @@ def _estimates(
             if len(models[n][0]) > 1
         ]
         choice = selection.best_if_better(
-            [[[[model]] for model in untrained], trained * winner_is_trained]
+            [[[[model]] for model in untrained], trained if winner_is_trained else []], start, bases
         )
-        base_kept = choice.model == BASELINE or choice.model in untrained
+        base_kept = choice.model == start or choice.model in untrained
     own_start, chosen = selection.plain[[models[winner.number][0][0], choice.model]]
     has_first = not base_kept and 0 in models and len(models) > 1
     return Estimates(

@@ -13,12 +13,14 @@ from fsqa.recipes.compose_moe import ComposeMoe
 from fsqa.recipes.execution import Config, Trial, execute
 from fsqa.registry.promotion import promote_model, register_model
 from fsqa.registry.versions import decisions_on, finish_move
+from fsqa.stats.wording import with_overall
 from fsqa.study.corrected import estimates
 from fsqa.study.metadata import StudyMetadata
+from fsqa.study.results import study_results
 from fsqa.study.search import Search
 from fsqa.tracking.attempts import RunKey
 from fsqa.tracking.runs import STAND_IN, Run
-from fsqa.tracking.scores import BASELINE_NAME, read_examples
+from fsqa.tracking.scores import BASELINE_NAME, CORRECTED_GAINS, OUT_OF_FOLD, read_examples
 from fsqa.tracking.weights import find_version, has_weights
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,8 @@ def make_final_model(
     plan, storage = searches[0].plan, searches[0].storage
     if not (run := _model_run(searches, winners, metadata)):
         return
+    if OUT_OF_FOLD in run.tags:
+        _store_gains(run, study_results(metadata, storage), by_domain=bool(plan.spec.for_each))
     model: dict[str, Any] = {"run_id": run.id, "name": plan.spec.register_as, "version": None}
     # Registering again would pull back an alias that the user has moved since.
     if not metadata.model or metadata.model | {"version": None} != model:
@@ -83,11 +87,10 @@ def _source(search: Search, winner: FrozenTrial, metadata: StudyMetadata) -> Run
         estimates(search.study, winner, search.baseline, metadata),
         f"#{winner.number} again",
     )
-    if found and not found.winner_is_kept:
-        number, name = found.untrained_trial, "untrained"
-        config = (
-            plan.space.first() if number is None else search.trials[number].user_attrs["config"]
-        )
+    if found and search.baseline and not found.winner_is_kept:
+        config, name = search.baseline.config, "untrained"
+        if found.untrained_trial is not None:
+            config = search.trials[found.untrained_trial].user_attrs["config"]
         config = config | {"epochs": 0}
     elif has_weights(run):
         run.delete_tag(STAND_IN)
@@ -99,6 +102,15 @@ def _source(search: Search, winner: FrozenTrial, metadata: StudyMetadata) -> Run
         stand_in = execute(plan.recipe, prepared, key.open(), trial).run
     run.set_tags({STAND_IN: stand_in.id})
     return stand_in
+
+
+def _store_gains(run: Run, results: dict[str, Any], *, by_domain: bool) -> None:
+    """Puts the study's corrected gains on its model's run, as the evidence for promoting it."""
+    winners = with_overall(results)
+    gains = {name: best["gain"] for name, best in results["best"].items() if by_domain}
+    if results["overall"] or len(winners) == 1:
+        gains[""] = winners[-1][1]["gain"]
+    run.log_json(CORRECTED_GAINS, {name: gain for name, gain in gains.items() if gain})
 
 
 def _promote(model: dict[str, Any], hardware: Config) -> dict[str, Any]:

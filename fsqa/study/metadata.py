@@ -40,6 +40,8 @@ class StudyMetadata:
     parameters: list[str] = field(default_factory=list)
     # True of a format 1 model, which holds each search's winner even where the base did as well.
     holds_winners: bool = False
+    # Each base that was screened, with its scores, its latency and its `outcome`.
+    screen: list[dict[str, Any]] = field(default_factory=list)
     format: int = FORMAT
 
     @property

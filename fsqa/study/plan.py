@@ -23,15 +23,18 @@ from fsqa.study.spec import Spec, find_study, read_spec
 from fsqa.study.storage import existing_storage
 
 if TYPE_CHECKING:  # It imports torch, which a study of a project does without.
+    from fsqa.recipes.train_expert import TrainExpert
     from fsqa.recipes.training import Trainer
 
 DEFAULT_TRIALS = 20
 # The name of a study's only search.
 ALL = "all"
+# The outcome of the base that a screen chose.
+CHOSEN = "chosen"
 # Starts the fingerprint's key for a model that only some trials use.
 REVISION = "the revision of "
 
-_TRAINERS_ONLY = ("for_each", "compose", "register", "promote")
+_TRAINERS_ONLY = ("screen", "for_each", "compose", "register", "promote")
 
 
 class Plan:
@@ -54,6 +57,16 @@ class Plan:
         self.metric, self.at, self.fixed = (
             self._project_objective() if self.project else self._trainer_objective()
         )
+        self.bases = self._bases()
+        if self.bases:
+            chosen = [
+                at
+                for at, base in enumerate(began.screen if began else ())
+                if base["outcome"] == CHOSEN
+            ]
+            self.fixed["model"] = self.bases[
+                chosen[0] if chosen and chosen[0] < len(self.bases) else 0
+            ]
         self.space = build_space(spec, self._coerce, self.settings, self._allows)
         if spec.sampler == "grid" and not spec.trials and self.space.size(1) == math.inf:
             raise InputError("search: the grid has over 100,000 points; set trials or narrow it")
@@ -70,6 +83,11 @@ class Plan:
     def trainer(self) -> "Trainer[Any]":
         """The recipe of a study that has no other project."""
         return cast("Trainer[Any]", self.recipe)
+
+    @property
+    def reader(self) -> "TrainExpert":
+        """The recipe of a study that has a screen."""
+        return cast("TrainExpert", self.recipe)
 
     @property
     def hardware(self) -> Config:
@@ -106,9 +124,14 @@ class Plan:
             **{name: getattr(spec, name) for name in settings},
             "objective": f"{spec.objective.direction} {self.metric}",
             "objective.at": self.at,
+            **({"screen": self._screen_settings()} if spec.screen else {}),
             **{f"search.{name}": str(axis) for name, axis in self.space.axes.items()},
             **{k: v for k, v in found.items() if k not in [f"params.{n}" for n in self.varied]},
         }
+
+    def use_base(self, model: str) -> None:
+        self.fixed["model"] = model
+        self.searches = self._preflight()
 
     def freeze_code(self, key: str) -> Path | None:
         """Has the trials of the study `key` run a copy of a project that is not under git."""
@@ -131,6 +154,8 @@ class Plan:
                 "at": self.at,
             },
             "params": self.given,
+            "screen": self.bases,
+            "timeout": spec.timeout,
             "configurations": self.space.listed,
             "search": {name: str(axis) for name, axis in self.space.axes.items()},
             "searches": {
@@ -140,6 +165,22 @@ class Plan:
             "trials_per_search": self.budget,
             "runs": self.budget * len(self.searches) * spec.repeats,
         }
+
+    def _bases(self) -> list[str]:
+        """The models to screen, if the study has a screen."""
+        if not self.spec.screen:
+            return []
+        if "domain" not in self.recipe.defaults:
+            raise InputError("screen: only train-expert has that; leave it out")
+        if "model" in self.given:
+            raise InputError("params.model: the screen chooses it; add it to screen.models")
+        names = (self._coerce("model", name, "screen.models") for name in self.spec.screen.models)
+        return list(dict.fromkeys(names))
+
+    def _screen_settings(self) -> str:
+        assert self.spec.screen
+        revisions = [self.trainer.cache.pretrained(name).revision[:12] for name in self.bases]
+        return f"the models {', '.join(revisions)}, max_latency {self.spec.screen.max_latency}"
 
     def _recipe(self) -> Recipe[Any]:
         spec = self.spec
@@ -208,15 +249,32 @@ class Plan:
             reading = self.trainer.cache.read(params.train, params.file_options())
             names = labelled(params.train, reading, params.domain).domains
         for config in self.space.edges:
-            self.prepare(names[0], config)
+            for name in names if "model" in config and not self.project else names[:1]:
+                self._require_same_dev(name, config)
+        for model in () if self.began and self.began.screen else self.bases:
+            for name in names:
+                self._require_same_dev(name, first | {"model": model})
+            if not self.reader.base(self.params("", first | {"model": model})).answers_questions:
+                raise InputError(
+                    f"screen.models: {model} is a bare encoder, which cannot answer untrained"
+                )
         searches = {name: self.prepare(name, first) for name in names}
         for prepared in () if self.project else searches.values():
             require_known("objective.metric", self.metric, prepared.metrics)
             if spec.compose:
                 require_routable(prepared.data["train"].domains, prepared.data["dev"])
-            if spec.promote and not prepared.splits("test"):
-                raise InputError("promote: it needs held-out data; give test, or a holdout")
+            if spec.promote and not (prepared.splits("test") or self.settings["folds"]):
+                raise InputError("promote: it needs held-out data; give test, holdout or folds")
         return searches
+
+    def _require_same_dev(self, search: str, config: Config) -> None:
+        """A model's dev set leaves out what it was trained on before, which may differ by model."""
+        own, first = self.prepare(search, config), self.prepare(search, self.space.first())
+        if not self.began and own.examples("dev") != first.examples("dev"):
+            raise InputError(
+                f"{own.params.model} and {first.params.model} cannot be compared, as one was "
+                "trained on some of the dev examples; give a dev set that is new to both"
+            )
 
     def _require_comparable(self) -> None:
         spec = self.spec
@@ -225,6 +283,8 @@ class Plan:
         for name in self.varied:
             if name in DATA_PARAMS:
                 raise InputError(f"search.{name}: trials on different data cannot be compared")
+            if name == "model" and spec.screen:
+                raise InputError("search.model: the screen chooses it; leave one of them out")
             if name == "keep_epoch":
                 raise InputError("search.keep_epoch: objective.at sets it for every trial")
             if spec.compose and name in ("model", *Windowing.model_fields):

@@ -13,7 +13,7 @@ from fsqa.study.metadata import StudyMetadata, read_studies
 from fsqa.study.ranking import is_deleted, winner_of
 from fsqa.study.storage import Storage, existing_storage
 from fsqa.tracking.runs import Run
-from fsqa.tracking.scores import BASELINE_NAME, CANDIDATES, compare_scores, kept_scores
+from fsqa.tracking.scores import BASELINE_NAME, CANDIDATES, OUT_OF_FOLD, compare_scores, kept_scores
 from fsqa.tracking.ui import trials_link
 
 
@@ -92,7 +92,9 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
             "direction": metadata.direction,
             "at": metadata.at,
         },
-        "baseline": baselines[0].name if baselines else BASE,
+        "baseline": "first base" if metadata.screen else baselines[0].name if baselines else BASE,
+        "screen": [{k: v for k, v in base.items() if k != "f1_sums"} for base in metadata.screen],
+        "out_of_fold": bool(model and OUT_OF_FOLD in model.tags),
         "trials": trials,
         "best": best,
         "overall": overall(found, [winner["value"] for winner in best.values()])

@@ -19,7 +19,7 @@ from fsqa.errors import FsqaError, InputError, redact
 from fsqa.registry.model_card import write_card
 from fsqa.stats.wording import with_overall
 from fsqa.study.metadata import StudyMetadata, read_studies, store_dev_examples
-from fsqa.study.plan import Plan, plan_study
+from fsqa.study.plan import CHOSEN, Plan, plan_study
 from fsqa.study.pools import Job, Pool, dask_pool, local_pool, send_inputs, supervise, visible_gpus
 from fsqa.study.ranking import by_value, winner_of
 from fsqa.study.results import study_results
@@ -144,20 +144,17 @@ def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
     optuna.create_study(
         study_name=spec.name, storage=storage.optuna, direction=direction, load_if_exists=True
     )
+    if plan.bases and not metadata.screen and not metadata.searches:
+        _screen(plan, metadata, storage)
     searches = open_searches(plan, metadata, storage)
     metadata.entry_point, metadata.budget = plan.recipe.name, plan.budget
     metadata.metric, metadata.direction = plan.metric, direction
     metadata.searches = {search.domain: search.name for search in searches}
     metadata.save(storage)
 
-    key = metadata.run_key("study", spec.name, None, code_tags())
-    parent = next(iter(key.runs()), None) or key.open()
-    if metadata.run_id not in (None, parent.id):
-        log.warning("the study's own run was deleted, so its trials are now under a new one")
-        for run in find_runs(spec.name, {PARENT: str(metadata.run_id)}):
-            run.set_tags({PARENT: parent.id})
-    metadata.run_id = parent.id
-    metadata.save(storage)
+    parent = _own_run(metadata, storage)
+    for search in searches if plan.bases else ():
+        _ = search.baseline  # Stored now, while the screen's answers are at hand.
     if copy := plan.freeze_code(metadata.key):
         parent.set_tags({SNAPSHOT: copy})
     parent.log_json("study.json", spec.model_dump(by_alias=True, mode="json", exclude_unset=True))
@@ -173,6 +170,29 @@ def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
         parent.set_status("RUNNING")
     log.info("study %s: %d of %d trials are done", spec.name, done, total)
     return searches, parent
+
+
+def _own_run(metadata: StudyMetadata, storage: Storage) -> Run:
+    """The run that the study's other runs are nested under."""
+    key = metadata.run_key("study", metadata.name, None, code_tags())
+    parent = next(iter(key.runs()), None) or key.open()
+    if metadata.run_id not in (None, parent.id):
+        log.warning("the study's own run was deleted, so its trials are now under a new one")
+        for run in find_runs(metadata.name, {PARENT: str(metadata.run_id)}):
+            run.set_tags({PARENT: parent.id})
+    metadata.run_id = parent.id
+    metadata.save(storage)
+    return parent
+
+
+def _screen(plan: Plan, metadata: StudyMetadata, storage: Storage) -> None:
+    from fsqa.study.screen import screen_bases  # It needs torch.
+
+    metadata.save(storage)
+    with ending(_own_run(metadata, storage)):
+        metadata.screen = screen_bases(plan, metadata)
+    metadata.save(storage)
+    plan.use_base(next(base["model"] for base in metadata.screen if base["outcome"] == CHOSEN))
 
 
 def _new_metadata(plan: Plan) -> StudyMetadata:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
@@ -11,6 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.data.examples import digest
 from fsqa.errors import InputError
+from fsqa.stats.wording import BASE
 from fsqa.study.metadata import FINGERPRINT, StudyMetadata, store_baseline, stored_baseline
 from fsqa.study.plan import REVISION, Plan
 from fsqa.study.pruning import make_pruner
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 
 # Optuna's limit on the name of a study.
 _LONGEST_NAME = 512
+# On a trial of a trainer: the objective before training.
+UNTRAINED = "untrained"
 
 
 class Search:
@@ -53,6 +57,14 @@ class Search:
 
     def busy(self) -> bool:
         return any(not trial.state.is_finished() for trial in self.trials)
+
+    def has_stalled(self) -> bool:
+        """Whether the last `patience` trials gained nothing on those before, or on the base."""
+        spec, finished = self.plan.spec, [t for t in self.trials if t.state.is_finished()]
+        if not spec.patience or not (best := by_value(self.study)):
+            return False
+        untrained = best[0].value == best[0].user_attrs.get(UNTRAINED)
+        return len(finished) - (0 if untrained else best[0].number + 1) >= spec.patience
 
     def remaining_cost(self) -> float:
         return max(self.plan.budget - self.finished(), 0) * self.cost
@@ -89,14 +101,28 @@ class Search:
 
     @cached_property
     def baseline(self) -> DevBaseline | None:
-        """The search's one baseline, which is scored once, with its first configuration."""
-        plan = self.plan
+        """The search's one baseline, which is scored once."""
         with self.storage.lock(f"{self.name} baseline"):
-            if found := stored_baseline(self.metadata, self.domain):
-                return found
-            if found := plan.recipe.baseline(plan.searches[self.domain]):
+            if not (found := stored_baseline(self.metadata, self.domain)) and (
+                found := self._score_baseline()
+            ):
                 store_baseline(self.metadata, self.domain, found)
             return found
+
+    def _score_baseline(self) -> DevBaseline | None:
+        """The first configuration untrained, with the first of the models that can answer."""
+        plan, first = self.plan, self.plan.space.first()
+        if plan.bases:
+            from fsqa.study.screen import screened_baseline
+
+            return replace(screened_baseline(plan, self.domain, self.metadata.screen), config=first)
+        found = None
+        for config in [first, *(edge for edge in plan.space.edges if "model" in edge)]:
+            own = plan.recipe.baseline(plan.prepare(self.domain, config))
+            if own and own.name == BASE:
+                return replace(own, config=config)
+            found = found or own
+        return found
 
     @contextmanager
     def claim(self, *, may_add: bool = True) -> Iterator[optuna.Trial | None]:
@@ -122,7 +148,7 @@ class Search:
             running = trial.state == TrialState.RUNNING
             if running and hold(trial.number) and self.trials[trial.number].state == trial.state:
                 return trial.number
-        if not may_add or len(trials) >= self.plan.budget:
+        if not may_add or len(trials) >= self.plan.budget or self.has_stalled():
             return None
         if (config := self.plan.space.propose(self.plan.spec, trials)) is None:
             return None

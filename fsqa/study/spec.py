@@ -18,7 +18,7 @@ SHIPPED = OWN_PROJECT / "studies"
 Value = bool | int | float | str
 
 
-def _seconds(value: Any) -> float:
+def seconds(value: Any) -> float:
     if not re.fullmatch(r"(\d+(\.\d+)? ?[smhd]? ?)+", str(value)):
         raise ValueError(f"expected a duration such as 90s, 30m or 1h30m, not {value!r}")
     units = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -58,12 +58,19 @@ class Objective(Strict):
     at: Literal["best", "last"] | None = None
 
 
+class Screen(Strict):
+    models: list[Text] = Field(min_length=1)
+    # In milliseconds per question, on this machine.
+    max_latency: float | None = Field(None, gt=0)
+
+
 class Spec(Strict):
     name: Name
     project: Name = "fsqa"
     env_manager: EnvManager | None = None
     entry_point: str = "train-expert"
     params: dict[str, Any] = Field(default_factory=dict)
+    screen: Screen | None = None
     for_each: Literal["domain"] | None = None
     configurations: list[dict[str, Value]] = Field(default_factory=list)
     search: dict[
@@ -72,7 +79,8 @@ class Spec(Strict):
     ] = Field(default_factory=dict)
     objective: Objective = Objective()
     trials: int | None = Field(None, ge=1)
-    timeout: Annotated[float, BeforeValidator(_seconds)] | None = None
+    timeout: Annotated[float, BeforeValidator(seconds)] | None = None
+    patience: int | None = Field(None, ge=1)
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     pruner: Literal["median", "hyperband", "none"] = "median"
     seed: int = Field(0, ge=0, lt=2**31)
@@ -100,11 +108,11 @@ def find_study(study: str | Path) -> Path:
 def read_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
     settings = {"name": path.stem} | read_settings(path)
     for override in overrides:
-        _apply(settings, override)
+        apply_override(settings, override)
     return Spec.parse(settings, source=str(path))
 
 
-def _apply(settings: dict[str, Any], override: str) -> None:
+def apply_override(settings: dict[str, Any], override: str) -> None:
     """Applies `KEY=VALUE`, with a dotted key. An empty or null value removes the key."""
     key, equals, text = override.partition("=")
     if not key or not equals:
@@ -116,7 +124,7 @@ def _apply(settings: dict[str, Any], override: str) -> None:
             raise InputError(f"--set {key}: {parent} has no keys inside it")
     if text in ("", "null"):
         if parents == ["params"] or last not in settings:
-            settings[last] = None  # BestEpoch, so that a misspelt key is still reported.
+            settings[last] = None  # Kept, so that a misspelt key is still reported.
         else:
             del settings[last]
     elif text.startswith(("[", "{")):

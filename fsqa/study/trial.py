@@ -11,10 +11,13 @@ from optuna.trial import TrialState
 from fsqa.errors import FsqaError, Stopped, describe, is_outage
 from fsqa.progress import Advance
 from fsqa.recipes.execution import Result, Step, Trial, execute
+from fsqa.stats.comparison import Rows
 from fsqa.study.pruning import EPOCHS, FIRST_LOSS
-from fsqa.study.ranking import by_value
-from fsqa.study.search import Search
+from fsqa.study.ranking import by_value, winner_of
+from fsqa.study.search import UNTRAINED, Search
 from fsqa.tracking.attempts import RunKey
+from fsqa.tracking.runs import Run
+from fsqa.tracking.scores import compare_scores, kept_scores
 from fsqa.tracking.weights import discard_weights
 
 log = logging.getLogger(__name__)
@@ -70,6 +73,8 @@ class TrialRunner:
             result = execute(plan.recipe, prepared, run, trial)
         if repeat:
             discard_weights(run)
+        elif plan.spec.patience and not plan.project:
+            self.trial.set_user_attr(UNTRAINED, result.curve.get(0))
         return result
 
     def _value(self, result: Result) -> float:
@@ -86,6 +91,8 @@ class TrialRunner:
         self._reach((repeat + share) / self.plan.spec.repeats)
         if repeat:
             return False
+        if step.rows:
+            return step.number != step.last and self._is_behind(step.rows)
         if step.last and EPOCHS not in self.trial.user_attrs:
             self.trial.set_user_attr(EPOCHS, step.last)
         if step.loss is not None and step.number == 1:
@@ -96,6 +103,17 @@ class TrialRunner:
         ends = {step.last} if step.last else {t.last_step for t in by_value(self.search.study)}
         has_more = step.number not in ends and any(step.number < end for end in ends if end)
         return has_more and self.trial.should_prune()
+
+    def _is_behind(self, rows: Rows) -> bool:
+        """Racing: whether the best trial so far leads by about a standard error on these folds."""
+        spec, leader = self.plan.spec, winner_of(self.search.study)
+        races = self.plan.metric.startswith("dev/") and spec.objective.direction == "maximize"
+        if spec.pruner == "none" or not (races and leader):
+            return False
+        whole = compare_scores(kept_scores(Run(leader.user_attrs["run_id"]), "dev"), rows)[-1]
+        value, high = whole["gain"]["value"], whole["gain"]["high"]
+        # A 90% interval reaches about 1.65 standard errors.
+        return high is not None and value + (high - value) / 1.65 < 0
 
     def _count_attempt(self, invocation: str) -> None:
         counted_in, count = self.trial.user_attrs.get("attempts", ("", 0))

@@ -1,12 +1,14 @@
 """The worker, which takes trials until every search has its budget. It may be a process too."""
 
 import logging
+import math
 import os
 import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
@@ -23,29 +25,41 @@ from fsqa.study.spec import Spec
 from fsqa.study.storage import Storage, quiet_optuna
 from fsqa.study.trial import TrialRunner
 
+log = logging.getLogger(__name__)
+
 FAILURES_IN_A_ROW = 3
 _POLL_SECONDS = 0.25
 
 
 def work(searches: list[Search], invocation: str, deadline: float) -> None:
-    """No trial starts after `deadline`, a Unix time, except a search's first."""
+    """No trial but a search's first starts if the last one's time would take it past `deadline`."""
     failures, left = 0, sum(search.remaining_cost() for search in searches)
 
     def drain(search: Search, until: float, advance: progress.Advance) -> None:
         nonlocal failures
+        took = 0.0
         while True:
             interrupts.check()
-            may_add = time.time() < until or not (search.busy() or by_value(search.study))
+            started = time.time()
+            may_add = started + took < until or not (search.busy() or by_value(search.study))
             with search.claim(may_add=may_add) as trial:
                 if trial is None:
                     return
                 cause = TrialRunner(search, trial, advance).run(invocation)
             search.keep_best()
+            took = time.time() - started
+            if math.isfinite(deadline):
+                log.info(
+                    "%s of the time is left",
+                    timedelta(seconds=max(round(deadline - time.time()), 0)),
+                )
             failures = failures + 1 if cause else 0
             if failures == FAILURES_IN_A_ROW:
                 raise FsqaError(f"stopped after {failures} failed trials in a row: {cause}")
 
-    with progress.bar(f"study {searches[0].metadata.name}", left) as advance:
+    # Under a time limit, the trials that are left say nothing of the time that is.
+    bar = progress.bar(f"study {searches[0].metadata.name}", left)
+    with nullcontext(lambda amount: None) if math.isfinite(deadline) else bar as advance:
         for at, search in enumerate(searches):
             # The time left is shared among the searches left.
             now = time.time()

@@ -22,6 +22,8 @@ RUN_KEY = "fsqa.slot"
 # The artifact folder of the run's last whole checkpoint.
 CHECKPOINT = "fsqa.checkpoint"
 CHECKPOINTS = "checkpoints"
+# On a cross-validated run: how many folds it has finished.
+FOLDS_DONE = "fsqa.folds_done"
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,12 @@ def ending(run: Run) -> Iterator[Run]:
     run.set_status("FINISHED")
 
 
+def finish_fold(run: Run, fold: int) -> None:
+    """Finished folds are a checkpoint too, by which the run is reopened after a kill."""
+    run.set_tags({FOLDS_DONE: fold + 1, CHECKPOINT: CHECKPOINTS})
+    run.delete_files(CHECKPOINTS)
+
+
 def drop_checkpoint(run: Run) -> None:
     run.delete_tag(CHECKPOINT)
     run.delete_files(CHECKPOINTS)
@@ -84,13 +92,14 @@ def drop_checkpoint(run: Run) -> None:
 class RunCheckpointer:
     """Checkpoints to the run's artifacts, so that a worker on any machine can carry on."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, fold: int | None = None) -> None:
         self._run = run
+        self._prefix = f"{CHECKPOINTS}/" + ("epoch-" if fold is None else f"fold-{fold}-epoch-")
         self._interval = float(os.environ.get("FSQA_CHECKPOINT_SECONDS") or 120)
         self._saved = time.monotonic()
 
     def restore(self, state: "LoopState") -> None:
-        if not (path := self._run.tags.get(CHECKPOINT)):
+        if not (path := self._run.tags.get(CHECKPOINT, "")).startswith(self._prefix):
             return
         with suppress(DamagedFile):
             if path in self._run.list_files(CHECKPOINTS):
@@ -104,10 +113,10 @@ class RunCheckpointer:
     def offer(self, state: "LoopState") -> None:
         if time.monotonic() - self._saved < self._interval:
             return
-        path, earlier = f"{CHECKPOINTS}/epoch-{state.epoch}", self._run.tags.get(CHECKPOINT)
+        path, earlier = f"{self._prefix}{state.epoch}", self._run.tags.get(CHECKPOINT)
         with self._run.logging_folder(path) as folder:
             state.save(folder)
         self._run.set_tags({CHECKPOINT: path})
-        if earlier:
+        if earlier and earlier != CHECKPOINTS:
             self._run.delete_files(earlier)
         self._saved = time.monotonic()

@@ -1,7 +1,7 @@
 """The examples and the per-example scores that a run keeps among its artifacts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from fsqa.data.examples import Example
@@ -14,6 +14,10 @@ REPLACEMENTS = "replacements.json"
 CANDIDATES = "candidates.json"
 # A tag: what the run's `base/test` scores are of.
 BASELINE_NAME = "fsqa.baseline"
+# A tag on a run whose dev scores are out-of-fold, which names what its `base/dev` scores are of.
+OUT_OF_FOLD = "fsqa.out_of_fold"
+# On such a run: its gains over that baseline, corrected for selection bias, by domain and in all.
+CORRECTED_GAINS = "corrected-gains.json"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,11 @@ class DevBaseline:
     rows: Rows
     # For a reader, the settings with which its models find this baseline again.
     reader: dict[str, Any] | None = None
+    # The configuration that it was scored with, since a study's first one may change.
+    config: dict[str, Any] = field(default_factory=dict)
+    # The bases that a screen chose among, the chosen one first, each with its untrained `rows` and
+    # its `lead` over the chosen one on other searches' examples, per example of this search.
+    bases: Sequence[dict[str, Any]] = ()
 
 
 def scores_file(prefix: str) -> str:

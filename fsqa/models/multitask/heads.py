@@ -34,7 +34,7 @@ class Head:
         values: list[Any] = [example.label for example in data.train.examples]
         if data.spec.kind == "regression":
             mean = fmean(values)
-            return cls(task, len(data.spec.text), [], mean, pstdev(values), mean)
+            return cls(task, len(data.spec.text), [], mean, pstdev(values) or 1.0, mean)
         labels = sorted(set(values), key=lambda label: (isinstance(label, str), label))
         return cls(task, len(data.spec.text), labels, usual=mode(values))
 

@@ -26,7 +26,7 @@ _NEGLIGIBLE = 12
 
 @dataclass(frozen=True)
 class Decoding:
-    """How logits become an answer. The defaults are for a reader that fsqa did not train."""
+    """How a passage is read. The defaults are for a reader that fsqa did not train."""
 
     length_prior: Prior = FLAT
     # These two are as the parameters of those names.
@@ -34,6 +34,8 @@ class Decoding:
     answer_spans: str = "text"
     # The margin under which it gives no answer, or None if it always answers.
     null_threshold: float | None = None
+    # The passage tokens that are read for a question, or None for all.
+    context_budget: int | None = None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Decoding":
@@ -85,12 +87,13 @@ def find_answers(
 
 
 def allowed_spans(windows: Sequence[Window], logits: Tensor, decoding: Decoding) -> Tensor:
-    """[B, L]: what `span_sums` takes as `fewest`."""
-    fewest = np.full(logits.shape[:2], -1)
-    for row, window in zip(fewest, windows, strict=True):
-        passage = slice(window.start, window.start + len(window.offsets))
-        row[passage] = window.to_word if decoding.answer_spans == "text" else 0
-    return upload(fewest, logits.device)
+    """[B, L, 2]: for `span_sums`. A span lies in the passage, and never crosses a gap in it."""
+    allowed = np.full((*logits.shape[:2], 2), -1)
+    for row, window in zip(allowed, windows, strict=True):
+        passage = row[window.start : window.start + len(window.offsets)]
+        passage[:, 0] = window.to_word if decoding.answer_spans == "text" else 0
+        passage[:, 1] = np.minimum(window.to_gap, np.arange(len(passage))[::-1])
+    return upload(allowed, logits.device)
 
 
 def summaries(logits: Tensor, windows: Sequence[Window], decoding: Decoding) -> Tensor:

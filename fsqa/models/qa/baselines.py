@@ -27,7 +27,7 @@ def score_baseline(
     plain = base_expert(model.base, model.experts)
 
     def untrained(expert: Expert) -> Expert:
-        if not expert.run_id:
+        if not (expert.run_id or expert.baseline) and base is model.base:
             return expert
         decoding = expert.baseline.decoding if expert.baseline else plain.decoding
         return Expert(BASE, plain.reader if base is model.base else base.reader, decoding)

@@ -44,6 +44,8 @@ class Expert:
     run_id: str | None = None
     trained_on: Sequence[str] = ()
     baseline: Baseline | None = None
+    # How its own base reads untrained. That is not the baseline if the study chose among bases.
+    untrained: Decoding | None = None
 
 
 class Ensemble:

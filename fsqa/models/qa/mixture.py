@@ -1,7 +1,7 @@
 """Experts on one base, and the gate that shares each question among them."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -15,6 +15,7 @@ from fsqa.models.qa.lengths import up_to
 from fsqa.models.qa.reader import Base
 from fsqa.models.qa.windows import cut_windows
 from fsqa.params import Gate, Windowing
+from fsqa.stats.wording import BASE
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +29,18 @@ def base_expert(base: Base, experts: Sequence[Expert]) -> Expert:
     """The base as it came, for domains with no expert. It shares their trunk and longest answer."""
     reader = base.reader.variant(min(expert.reader.encoder.frozen for expert in experts))
     limit = max(len(expert.decoding.length_prior) for expert in experts)
-    prior, spans = up_to(base.decoding.length_prior, limit), experts[0].decoding.answer_spans
-    return Expert("base", reader, replace(base.decoding, length_prior=prior, answer_spans=spans))
+    decoding = replace(
+        base.decoding,
+        length_prior=up_to(base.decoding.length_prior, limit),
+        answer_spans=experts[0].decoding.answer_spans,
+        context_budget=widest_budget(experts),
+    )
+    return Expert(BASE, reader, decoding)
+
+
+def widest_budget(experts: Iterable[Expert]) -> int | None:
+    budgets = [expert.decoding.context_budget or 0 for expert in experts]
+    return max(budgets) if all(budgets) else None
 
 
 @dataclass(frozen=True)
@@ -124,7 +135,8 @@ class Mixture:
 
     def _ask(self, examples: Sequence[Example], weights: Sequence[Weights]) -> list[Answer]:
         """Answers questions that all go to the same experts."""
-        windows = cut_windows(examples, self.base.tokenizer, self.windowing)
+        budget = widest_budget(weights[0])
+        windows = cut_windows(examples, self.base.tokenizer, self.windowing, budget)
         if len(weights[0]) > 1:
             ensemble = Ensemble(list(weights[0]))
             return ensemble.answer(examples, windows, [list(g.values()) for g in weights])

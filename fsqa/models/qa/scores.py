@@ -12,16 +12,15 @@ import numpy as np
 from fsqa.data.examples import Example, text_key
 from fsqa.engine.task import Evaluation
 from fsqa.models.qa.answers import Answer
-from fsqa.stats.comparison import abstention
+from fsqa.models.qa.sentences import UNSPACED
+from fsqa.stats.comparison import Rows, abstention
 
 SCORES = ("f1", "em")
 
 _WIDE_PUNCTUATION = "\u3001-\u3003\u3008-\u3011\u30fb\uff01-\uff0f\uff1a-\uff1f"
 _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}{_WIDE_PUNCTUATION}]")
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
-# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces: a character is a token.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_TOKEN = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
 def score_answer(predicted: str, answers: Iterable[str]) -> tuple[float, float]:
@@ -46,7 +45,7 @@ def score_answers(examples: Sequence[Example], answers: Sequence[Answer]) -> Eva
         | {"passage": text_key(example.context)}
         | {"answer": answer.text, "start": answer.start, "end": answer.end}
         | dict(zip(SCORES, score_answer(answer.text, example.answers), strict=True))
-        | {"unanswerable": example.unanswerable}
+        | {"unanswerable": example.unanswerable, "margin": answer.margin}
         for example, answer in zip(examples, answers, strict=True)
     ]
     return summarise(rows)
@@ -75,10 +74,13 @@ def metric_names(domains: Iterable[str]) -> list[str]:
 
 def best_null_threshold(examples: Sequence[Example], answers: Sequence[Answer]) -> float:
     """The margin under which giving no answer yields the best F1."""
+    return _best_threshold(score_answers(examples, answers).rows)
+
+
+def _best_threshold(rows: Rows) -> float:
     gains: dict[float, float] = {}
-    for example, answer in zip(examples, answers, strict=True):
-        silent, spoken = (score_answer(text, example.answers)[0] for text in ("", answer.text))
-        gains[answer.margin] = gains.get(answer.margin, 0) + silent - spoken
+    for row in rows:
+        gains[row["margin"]] = gains.get(row["margin"], 0) + 100 * row["unanswerable"] - row["f1"]
     margins = sorted(gains)
     silenced = int(np.argmax(np.cumsum([0, *(gains[margin] for margin in margins)])))
     edges = [margins[0] - 2, *margins, margins[-1] + 2]
@@ -92,3 +94,24 @@ def score_with_fitted_threshold(
     threshold = best_null_threshold(examples, answers)
     scored = score_answers(examples, [answer.or_nothing(threshold) for answer in answers])
     return Evaluation(scored.metrics | {"null_threshold": threshold}, scored.rows)
+
+
+def pool_folds(folds: Sequence[Rows], *, may_abstain: bool) -> Evaluation:
+    """Scores over the rows of several folds, which were answered with no threshold.
+
+    Each fold abstains by the threshold that suits the others, so that its own labels have no say.
+    """
+    everything = [dict(row) for rows in folds for row in rows]
+    if not may_abstain:
+        return summarise(everything)
+    pooled = []
+    for at, rows in enumerate(folds):
+        others = [row for other in (*folds[:at], *folds[at + 1 :]) for row in other]
+        threshold = _best_threshold(others) if others else 0
+        for row in rows:
+            silent = {"answer": "", "start": 0, "end": 0}
+            silent |= dict.fromkeys(SCORES, 100.0 * row["unanswerable"])
+            pooled.append({**row, **silent} if row["margin"] < threshold else dict(row))
+    return Evaluation(
+        summarise(pooled).metrics | {"null_threshold": _best_threshold(everything)}, pooled
+    )

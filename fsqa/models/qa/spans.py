@@ -14,17 +14,18 @@ def span_losses(logits: Tensor, labels: Tensor) -> Tensor:
     return nn.functional.cross_entropy(logits, labels, reduction="none").mean(1)
 
 
-def span_sums(logits: Tensor, fewest: Tensor, prior: Tensor) -> Tensor:
+def span_sums(logits: Tensor, allowed: Tensor, prior: Tensor) -> Tensor:
     """[B, i, j - i]: start[i] + end[j] + prior[j - i], for j - i < len(prior).
 
-    `fewest` [B, L] is the least j - i of a span that starts at each token, and -1 outside the
-    passage. A span that is shorter, or that leaves the passage, has -inf.
+    `allowed` [B, L, 2] is the least and the most j - i of a span that starts at each token. Any
+    other span has -inf.
     """
-    start, end = logits.masked_fill((fewest < 0)[..., None], -torch.inf).unbind(2)
+    start, end = logits.unbind(2)
     width = min(len(prior), logits.shape[1])
     ends_from = nn.functional.pad(end, (0, width - 1), value=-torch.inf).unfold(1, width, 1)
-    too_short = torch.arange(width, device=logits.device) < fewest[..., None]
-    return (start[..., None] + ends_from + prior[:width]).masked_fill_(too_short, -torch.inf)
+    extra = torch.arange(width, device=logits.device)
+    refused = (extra < allowed[..., :1]) | (extra > allowed[..., 1:])
+    return (start[..., None] + ends_from + prior[:width]).masked_fill_(refused, -torch.inf)
 
 
 def top_spans(sums: Tensor, count: int) -> Tensor:

@@ -44,6 +44,7 @@ def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
                 "frozen": expert.reader.encoder.frozen,
                 "decoding": asdict(expert.decoding),
                 "baseline": expert.baseline and expert.baseline.to_json(),
+                "untrained": expert.untrained and asdict(expert.untrained),
             }
         )
     content = {
@@ -87,6 +88,7 @@ def load_mixture(
             entry["run_id"],
             entry["trained_on"],
             entry["baseline"] and Baseline.from_json(entry["baseline"]),
+            entry["untrained"] and Decoding.from_json(entry["untrained"]),
         )
         for entry in manifest["experts"]
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +10,17 @@ from numpy.typing import NDArray
 from fsqa.data.examples import Example, Span
 from fsqa.engine.packing import Tokens
 from fsqa.engine.tokenizer import Tokenizer
+from fsqa.models.qa.sentences import Sentences
 from fsqa.params import Windowing
 
 MAX_QUESTION_TOKENS = 64
 NO_ANSWER = (0, 0)
+
+# A window more for every question has to take in this share of the answers to be worth reading.
+_RECALL_PER_WINDOW = 0.04
+_MOST_WINDOWS = 5
+# About what a question and the special tokens take of a window.
+_QUESTION_ROOM = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +33,8 @@ class Window:
     label: tuple[int, int]
     # For each passage token, how many tokens on the next letter or digit is.
     to_word: NDArray[np.int32]
+    # For each passage token, how many follow it before text that was left out.
+    to_gap: NDArray[np.int64]
 
     def characters(self, context: str, first: int, last: int) -> Span:
         """The tokens' span in the passage, less the spaces that some tokenizers include."""
@@ -34,30 +44,71 @@ class Window:
 
 
 def cut_windows(
-    examples: Sequence[Example], tokenizer: Tokenizer, settings: Windowing
+    examples: Sequence[Example],
+    tokenizer: Tokenizer,
+    settings: Windowing,
+    budget: int | None = None,
+    *,
+    training: bool = False,
 ) -> list[list[Window]]:
-    """Each example's windows: at least one, and every token of its passage is in some."""
+    """Each example's windows: at least one, over its whole passage or its best `budget` tokens.
+
+    Only in `training` does an example's answer have a say in which those are.
+    """
     questions = tokenizer.encode(example.question.strip() for example in examples)
     passages = tokenizer.encode(example.context for example in examples)
     space = settings.max_length - tokenizer.special_count(2)
     question_cap = min(MAX_QUESTION_TOKENS, (space - settings.overlap) // 2)
     to_words = {text: _to_word(text, tokens.offsets) for text, tokens in passages.items()}
+    sentences = cache(lambda text: Sentences(text, passages[text].offsets))
 
     def cut(example: Example) -> list[Window]:
         question = questions[example.question.strip()].ids[:question_cap]
         passage, to_word = passages[example.context], to_words[example.context]
         answer = token_span(passage.offsets, example.spans[0]) if example.spans else None
-        room, windows = space - len(question), []
-        for at in range(0, max(len(passage.ids) - settings.overlap, 1), room - settings.overlap):
-            tokens, start = tokenizer.join(question, passage.ids[at : at + room])
-            label = NO_ANSWER
-            if answer and at <= answer[0] and answer[1] < at + room:
-                label = answer[0] - at + start, answer[1] - at + start
-            part = slice(at, at + room)
-            windows.append(Window(tokens, start, passage.offsets[part], label, to_word[part]))
+        read = np.arange(len(passage.ids))
+        if budget and len(read) > budget:
+            read = sentences(example.context).select(example.question, budget)
+            if training and answer and not _holds(read, answer):
+                read = sentences(example.context).select(example.question, budget, answer)
+        places, ends = np.arange(len(read)), np.r_[np.flatnonzero(np.diff(read) > 1), len(read) - 1]
+        to_gap, room, windows = ends[ends.searchsorted(places)] - places, space - len(question), []
+        for at in range(0, max(len(read) - settings.overlap, 1), room - settings.overlap):
+            part = read[at : at + room]
+            tokens, start = tokenizer.join(question, passage.ids[part])
+            first, last = (
+                part.searchsorted(answer) + start if answer and _holds(part, answer) else NO_ANSWER
+            )
+            label, gaps = (int(first), int(last)), to_gap[at : at + room]
+            windows.append(Window(tokens, start, passage.offsets[part], label, to_word[part], gaps))
         return windows
 
     return [cut(example) for example in examples]
+
+
+def _holds(tokens: NDArray[np.int64], answer: tuple[int, int]) -> bool:
+    """Whether the ascending `tokens` include all from the answer's first to its last."""
+    return bool(
+        tokens.searchsorted(answer[1], "right") - tokens.searchsorted(answer[0])
+        > answer[1] - answer[0]
+    )
+
+
+def fitted_budget(examples: Sequence[Example], tokenizer: Tokenizer, settings: Windowing) -> int:
+    """The budget, in whole windows, past which reading more takes in too few more answers."""
+    first = settings.max_length - min(_QUESTION_ROOM, (settings.max_length - settings.overlap) // 2)
+    budgets = [first + extra * (first - settings.overlap) for extra in range(_MOST_WINDOWS)]
+    answerable = [example for example in examples if example.spans]
+    passages = tokenizer.encode(example.context for example in answerable)
+    sentences = cache(lambda text: Sentences(text, passages[text].offsets))
+    found = np.zeros(len(budgets))
+    for example in answerable:
+        offsets = passages[example.context].offsets
+        if len(offsets) > first and (answer := token_span(offsets, example.spans[0])):
+            index = sentences(example.context)
+            found += [_holds(index.select(example.question, budget), answer) for budget in budgets]
+    costs = _RECALL_PER_WINDOW * len(answerable) * np.arange(len(budgets))
+    return budgets[int(np.argmax(found - costs))]
 
 
 def _to_word(text: str, offsets: NDArray[np.int32]) -> NDArray[np.int32]:

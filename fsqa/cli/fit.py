@@ -1,0 +1,52 @@
+"""`fsqa fit`."""
+
+from typing import Annotated, Any
+
+import typer
+
+import fsqa
+from fsqa.cli.output import Json, emit, say
+from fsqa.cli.study import render_outcome, render_plan
+from fsqa.stats.wording import fit_summary
+
+
+def fit(
+    data: Annotated[
+        list[str],
+        typer.Argument(help="Labelled questions: files, folders or URLs.", metavar="DATA..."),
+    ],
+    name: Annotated[
+        str | None, typer.Option(help="The study and the model. Unset, the data's name.")
+    ] = None,
+    test: Annotated[
+        str | None, typer.Option(help="Held-out questions to judge the model on.")
+    ] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="A base to consider. Repeat it for more.")
+    ] = None,
+    max_latency: Annotated[
+        float | None, typer.Option(metavar="MS", help="The most that one question may take here.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="Such as 30m. Unset, 4m for each domain.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the study: params.epochs=2."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and stop.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Find the best reader for labelled questions, and register and promote it."""
+    options: dict[str, Any] = {"test": test, "max_latency": max_latency, "time": time}
+    results = fsqa.fit(
+        data, name, models=model or (), overrides=overrides or (), dry_run=dry_run, **options
+    )
+    emit(results, as_json, render_plan if dry_run else _render)
+
+
+def _render(results: dict[str, Any]) -> None:
+    render_outcome(results)
+    say("")
+    for line in fit_summary(results):
+        say(line)

@@ -1,0 +1,162 @@
+"""Choosing a study's base: each candidate is timed and scored untrained, and the best one wins."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from fsqa import progress
+from fsqa.errors import InputError
+from fsqa.models.qa.scores import summarise
+from fsqa.stats.comparison import Rows, compare, groups_of
+from fsqa.study.metadata import StudyMetadata
+from fsqa.study.plan import CHOSEN, Plan
+from fsqa.tracking.attempts import ending
+from fsqa.tracking.scores import DevBaseline
+
+log = logging.getLogger(__name__)
+
+_TIMED_QUESTIONS = 12
+# With fewer, one odd passage could drop the best base.
+_FEWEST_TO_DROP = 40
+
+
+@dataclass
+class _Candidate:
+    model: str
+    latency_ms: float
+    # The rows of each search's folds so far.
+    folds: dict[str, list[Rows]] = field(default_factory=dict)
+    # Empty while it is still in the running.
+    outcome: str = ""
+    rows: list[Any] = field(default_factory=list)
+
+    @property
+    def f1(self) -> float:
+        return fmean(row["f1"] for row in self.rows)
+
+
+def screen_bases(plan: Plan, metadata: StudyMetadata) -> list[dict[str, Any]]:
+    """Gives each candidate's figures and outcome, and logs a run for each.
+
+    They are scored in rounds, and one is dropped once a paired comparison shows it behind. The
+    first is scored to the end whatever happens, since it is the study's baseline.
+    """
+    assert plan.spec.screen
+    limit = plan.spec.screen.max_latency or math.inf
+    candidates = [_Candidate(model, _latency_ms(plan, model)) for model in plan.bases]
+    if (fastest := min(candidates, key=lambda c: c.latency_ms)).latency_ms > limit:
+        raise InputError(
+            f"screen.max_latency: no model answers within {limit:g} ms here; the fastest, "
+            f"{fastest.model}, takes {fastest.latency_ms:.0f} ms"
+        )
+    rounds = sorted(
+        (fold, search)
+        for search, prepared in plan.searches.items()
+        for fold in range(max(plan.reader.folds(prepared.params), 1))
+    )
+    with progress.bar("screening", len(rounds)) as advance:
+        for fold, search in rounds:
+            for candidate in candidates:
+                # One that is too slow gets the first folds, to show what the limit costs.
+                if candidate.latency_ms > limit and fold:
+                    candidate.outcome = "too slow"
+                if not candidate.outcome or candidate is candidates[0]:
+                    _score(plan, candidate, search, fold)
+            running = [c for c in candidates if not c.outcome and c.latency_ms <= limit]
+            leader = max(running, key=lambda c: c.f1)
+            for other in running if len(leader.rows) >= _FEWEST_TO_DROP else ():
+                if compare(leader.rows, other.rows)[-1]["gain"]["verdict"] == "worse":
+                    other.outcome = "behind"
+                    log.info(
+                        "screen: %s is behind after %d questions", other.model, len(other.rows)
+                    )
+            advance(1)
+    for candidate in candidates:
+        unfinished = "too slow" if candidate.latency_ms > limit else "runner-up"
+        candidate.outcome = CHOSEN if candidate is leader else candidate.outcome or unfinished
+    log.info("screen: chose %s, with %.1f F1 untrained", leader.model, leader.f1)
+    return [_record(plan, metadata, candidate) for candidate in candidates]
+
+
+def _params(plan: Plan, search: str, model: str) -> Any:
+    return plan.params(search, plan.space.first() | {"model": model})
+
+
+def _score(plan: Plan, candidate: _Candidate, search: str, fold: int) -> None:
+    params, recipe = _params(plan, search, candidate.model), plan.reader
+    if not params.folds:
+        candidate.rows += recipe.score_untrained(params, None).rows
+        return
+    candidate.folds.setdefault(search, []).append(recipe.score_untrained(params, fold).rows)
+    pooled = (recipe.pool(_params(plan, s, candidate.model), f) for s, f in candidate.folds.items())
+    candidate.rows = [row for scores in pooled for row in scores.rows]
+
+
+def _latency_ms(plan: Plan, model: str) -> float:
+    """The mean time of one question on its own, over a few of each search's."""
+    seconds: list[float] = []
+    for search, prepared in plan.searches.items():
+        reader, examples = (
+            plan.reader.plain_model(_params(plan, search, model)),
+            prepared.examples("dev"),
+        )
+        count = -(-_TIMED_QUESTIONS // len(plan.searches))
+        if not seconds:
+            reader.predict(examples[:1])  # The first call sets up kernels.
+        for example in examples[:: -(-len(examples) // count)]:
+            started = time.perf_counter()
+            reader.predict([example])
+            seconds.append(time.perf_counter() - started)
+    return 1000 * fmean(seconds)
+
+
+def _record(plan: Plan, metadata: StudyMetadata, candidate: _Candidate) -> dict[str, Any]:
+    base = plan.reader.base(_params(plan, next(iter(plan.searches)), candidate.model))
+    if candidate.outcome != CHOSEN:
+        plan.reader.cache.release(base)
+    size = sum(weight.nbytes for weight in base.reader.module.parameters()) / 1e6
+    figures = {
+        "latency_ms": candidate.latency_ms,
+        "size_mb": size,
+        "questions": len(candidate.rows),
+    }
+    scores = summarise(candidate.rows)
+    key = metadata.run_key(
+        ["screen", candidate.model], f"screen {candidate.model}", metadata.run_id
+    )
+    if not (run := key.finished()):
+        with ending(key.open()) as run:
+            run.log_params({"model": candidate.model})
+            run.set_tags({"fsqa.screen": candidate.outcome, "fsqa.base.revision": base.revision})
+            run.log_metrics(figures | scores.named("dev"))
+    totals = {
+        d: sum(candidate.rows[at]["f1"] for at in group)
+        for d, group in groups_of(candidate.rows).items()
+    }
+    about = {"model": candidate.model, "f1": candidate.f1, "outcome": candidate.outcome}
+    return about | figures | {"f1_sums": totals, "run_id": run.id}
+
+
+def screened_baseline(plan: Plan, search: str, screen: list[dict[str, Any]]) -> DevBaseline:
+    """The first candidate, with those that the choice of a base was between."""
+
+    def untrained(at: int) -> DevBaseline:
+        config = plan.space.first() | {"model": plan.bases[at]}
+        return plan.reader.baseline(plan.prepare(search, config))
+
+    def elsewhere(at: int) -> float:
+        own = groups_of(baseline.rows)
+        return sum(total for domain, total in screen[at]["f1_sums"].items() if domain not in own)
+
+    baseline, outcomes = untrained(0), [candidate["outcome"] for candidate in screen]
+    chosen = outcomes.index(CHOSEN)
+    finalists = [chosen, *(at for at, outcome in enumerate(outcomes) if outcome == "runner-up")]
+    bases = [
+        {"is_first": not at, "rows": untrained(at).rows}
+        | {"lead": (elsewhere(at) - elsewhere(chosen)) / len(baseline.rows)}
+        for at in finalists
+    ]
+    return replace(baseline, bases=bases)
