@@ -78,6 +78,16 @@ def test_fit_does_not_write_over_a_study_that_was_edited(quick):
     assert yaml.safe_load(Path("m.yaml").read_text()) == {"trials": 3}
 
 
+def test_fit_continues_with_more_time_and_another_domain(quick):
+    options = {"models": [quick["model"]], "overrides": [o for o in SHORT if o != "search="]}
+    options["overrides"].append(f"params.augment_model={quick['augment_model']}")
+    files = [SAMPLE / f"dev/{domain}.json" for domain in DOMAINS[:2]]
+    [first] = fsqa.fit(files[0], "m", time="1s", **options)["trials"]
+    results = fsqa.fit(files, "m", time="1h", **options)
+    assert first in results["trials"] and len(results["trials"]) == 2
+    assert results["model"]["version"] == 2
+
+
 def test_the_learning_curve_has_a_point_for_each_size(quick):
     sets = [f"params.model={quick['model']}", "params.domain=recipes", "params.epochs=1"]
     results = fsqa.run_study("learning-curve", [*sets, "params.folds=2", "search.train_size=[2,8]"])

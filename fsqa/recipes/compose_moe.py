@@ -7,8 +7,8 @@ from operator import or_
 from typing import Any
 
 from fsqa.data.examples import Example, Seen, by_domain
-from fsqa.data.splits import Split, Splits, labelled, require_routable
-from fsqa.engine.devices import Runtime, choose_runtime
+from fsqa.data.splits import Split
+from fsqa.engine.devices import choose_runtime
 from fsqa.engine.task import Evaluation
 from fsqa.errors import InputError
 from fsqa.models.cache import ModelCache
@@ -18,25 +18,15 @@ from fsqa.models.qa.gate import LearnedGate
 from fsqa.models.qa.mixture import Mixture, base_expert
 from fsqa.models.qa.model import QaModel
 from fsqa.models.qa.scores import best_null_threshold, score_answers, summarise
-from fsqa.params import ComposeParams, QaData
+from fsqa.params import ComposeParams
 from fsqa.recipes.built_in import BuiltIn, log_base, log_data, log_scores, log_test
+from fsqa.recipes.candidates import Candidate, dev_and_test, load_candidates
 from fsqa.recipes.execution import Config, Prepared, Result, Trial, stored_params
 from fsqa.registry.logged_models import log_model
-from fsqa.tracking.runs import ENTRY_POINT, PARENT, STAND_IN, WINNER, Run, find_runs
+from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import CANDIDATES, OUT_OF_FOLD, kept_scores, log_examples, read_examples
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Candidate:
-    run: Run
-    # The expert alone on its base.
-    model: QaModel
-
-    @property
-    def expert(self) -> Expert:
-        return self.model.experts[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,11 +40,9 @@ class PreparedMixture(Prepared[ComposeParams]):
 class ComposeMoe(BuiltIn[ComposeParams]):
     def prepare(self, params: ComposeParams, data: Config | None = None) -> PreparedMixture:
         """`data` overrides the experts' data settings: their files may have moved since."""
-        runtime = choose_runtime(params)
-        candidates = [_candidate(run, self.cache, runtime) for run in _expert_runs(params)]
-        _require_compatible(candidates)
+        candidates = load_candidates(params, self.cache)
         seen = reduce(or_, (candidate.model.seen for candidate in candidates))
-        dev, test = _dev_and_test(params, candidates, data or {}, self.cache)
+        dev, test = dev_and_test(params, candidates, data or {}, self.cache)
         folded = {OUT_OF_FOLD in candidate.run.tags for candidate in candidates}
         if len(folded) > 1 and not params.dev:
             raise InputError("experts: only some of them were cross-validated; give dev")
@@ -164,9 +152,8 @@ def _domain_base(
     if decoding.null_threshold is None and expert.decoding.null_threshold is not None:
         decoding = replace(decoding, null_threshold=best_null_threshold(dev.examples, answers))
     scored = score_answers(dev.examples, [a.or_nothing(decoding.null_threshold) for a in answers])
-    return fallback if decoding == fallback.decoding else replace(
-        fallback, decoding=decoding
-    ), scored
+    own = fallback if decoding == fallback.decoding else replace(fallback, decoding=decoding)
+    return own, scored
 
 
 def _routed_rightly(mixture: Mixture, examples: list[Example]) -> float:
@@ -174,81 +161,6 @@ def _routed_rightly(mixture: Mixture, examples: list[Example]) -> float:
     weights = replace(mixture, gate="learned").weigh(examples)
     picks = zip(examples, (max(g, key=g.__getitem__) for g in weights), strict=True)
     return sum(pick is mixture.routes[example.domain] for example, pick in picks) / len(examples)
-
-
-def _expert_runs(params: ComposeParams) -> list[Run]:
-    if not params.study:
-        ids = (name.strip() for name in str(params.experts).split(","))
-        return [Run(run_id) for run_id in dict.fromkeys(ids) if run_id]
-    if not (winners := find_runs(params.study, {WINNER: "true"})):
-        raise InputError(f"study: no study called {params.study!r} has a finished trial")
-    newest = winners[0].tags[PARENT]
-    own = (run for run in reversed(winners) if run.tags[PARENT] == newest)
-    return [Run(run.tags.get(STAND_IN, run.id)) for run in own]
-
-
-def _candidate(run: Run, cache: ModelCache, runtime: Runtime) -> Candidate:
-    if run.tags.get(ENTRY_POINT) != "train-expert":
-        raise InputError(f"experts: {run.id} is not a run of train-expert")
-    return Candidate(run, cache.mixture(run.id, runtime))
-
-
-def _require_compatible(candidates: list[Candidate]) -> None:
-    def traits(model: Mixture) -> dict[str, Any]:
-        return {
-            "base": model.base.revision,
-            "max_length": model.windowing.max_length,
-            "overlap": model.windowing.overlap,
-        }
-
-    first, *others = candidates
-    for other in others:
-        for name, value in traits(other.model).items():
-            if value != (expected := traits(first.model)[name]):
-                raise InputError(
-                    f"experts: they must share one {name}, but {first.run.id} has {expected} "
-                    f"and {other.run.id} has {value}"
-                )
-
-
-def _dev_and_test(
-    params: ComposeParams, candidates: list[Candidate], data: Config, cache: ModelCache
-) -> tuple[Split, Split | None]:
-    def load(paths: str) -> Split:
-        return labelled(paths, cache.read(paths, params.file_options()), None)
-
-    test = load(params.test) if params.test else None
-    if params.dev:
-        dev = load(params.dev)
-    else:
-        own = [_own_splits(candidate, data, cache) for candidate in candidates]
-        dev = _united([splits.dev for splits in own], "dev")
-        tests = [splits.test for splits in own if splits.test]
-        test = test or (_united(tests, "test") if tests else None)
-    for candidate in candidates:
-        require_routable(candidate.model.domains, dev)
-    return dev, test
-
-
-def _own_splits(candidate: Candidate, data: Config, cache: ModelCache) -> Splits[Split]:
-    params = stored_params(candidate.run) | data
-    settings = {name: params[name] for name in QaData.model_fields}
-    parsed = QaData.parse(settings, source=f"run {candidate.run.id}")
-    return cache.splits(parsed, candidate.model.base.seen)
-
-
-def _united(splits: list[Split], use: str) -> Split:
-    """Each domain's questions once. If they differ, one expert may have trained on them."""
-    domains: dict[str, list[Any]] = {}
-    for split in splits:
-        for domain, examples in by_domain(split.examples).items():
-            if domains.setdefault(domain, examples) != examples:
-                raise InputError(
-                    f"the experts differ in their {use} questions for {domain}; give {use}"
-                )
-    source = ",".join(dict.fromkeys(split.source for split in splits))
-    united = [example for examples in domains.values() for example in examples]
-    return Split(source, united, left_out=sum({s.digest: s.left_out for s in splits}.values()))
 
 
 def _row(domain: str, expert: Expert, scored: Evaluation, *, chosen: bool) -> dict[str, Any]:

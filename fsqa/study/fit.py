@@ -12,7 +12,7 @@ import yaml
 
 from fsqa.data.examples import digest
 from fsqa.data.files import bare_name
-from fsqa.data.splits import load_labelled
+from fsqa.data.splits import Split, load_labelled
 from fsqa.engine.devices import choose_runtime
 from fsqa.errors import InputError
 from fsqa.params import Hardware, TrainData
@@ -50,22 +50,26 @@ def fit(
     files = TrainData.parse({"train": data}).train
     name = name or re.sub(r"[^\w.-]+|^[.-]", "_", bare_name(split_paths(files)[0]))[:100]
     settings = _settings(name, files, test, models, max_latency, time, overrides)
-    text = yaml.safe_dump(
-        settings, sort_keys=False, default_flow_style=None, width=100, allow_unicode=True
-    )
     path = Path(f"{Spec.parse(settings).name}.yaml")
-    text = _HEADER.format(mark=digest(text), file=path) + text
-    if dry_run:
-        with TemporaryDirectory() as scratch:
-            (draft := Path(scratch, path)).write_text(text, encoding="utf-8")
-            return run_study(draft, data_dir=".", dry_run=True) | {"file": str(path)}
-    earlier = path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
-    header, _, body = (earlier or "").partition("\n")
+    earlier = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    header, _, body = earlier.partition("\n")
     if earlier and digest(body) not in header:
         raise InputError(
             f"{path} exists, and was edited or not written by fit; "
             f"run it with `fsqa study run {path}`, or give another --name"
         )
+    # A study that has begun keeps its search, whatever the time and the data allow now.
+    augments = "augment_count" in body if earlier else _affords_augmentation(settings)
+    if not augments and not any("augment_count" in override for override in overrides):
+        settings.get("search", {}).pop("augment_count", None)
+    text = yaml.safe_dump(
+        settings, sort_keys=False, default_flow_style=None, width=100, allow_unicode=True
+    )
+    text = _HEADER.format(mark=digest(text), file=path) + text
+    if dry_run:
+        with TemporaryDirectory() as scratch:
+            (draft := Path(scratch, path)).write_text(text, encoding="utf-8")
+            return run_study(draft, data_dir=".", dry_run=True) | {"file": str(path)}
     path.write_text(text, encoding="utf-8")
     log.info(
         "wrote %s: screen %d bases, then cross-validate each domain, within %s",
@@ -127,18 +131,20 @@ def _settings(
     }
     for override in overrides:
         apply_override(settings, override)
-    reading = TrainData.parse(
-        {k: v for k, v in settings["params"].items() if k in TrainData.model_fields}
-    )
-    labelled = load_labelled(reading.train, reading.domain, reading)
-    settings["timeout"] = (
-        settings.get("timeout") or f"{MINUTES_PER_DOMAIN * len(labelled.domains)}m"
-    )
-    characters = sum(map(len, {example.context for example in labelled.examples}))
-    affordable = _CHARACTERS_AUGMENTED_PER_SECOND * (Spec.parse(settings).timeout or 0)
-    if characters > affordable and not any("augment_count" in override for override in overrides):
-        settings.get("search", {}).pop("augment_count", None)
+    if not settings.get("timeout"):
+        settings["timeout"] = f"{MINUTES_PER_DOMAIN * len(_labelled(settings).domains)}m"
     return settings
+
+
+def _labelled(settings: dict[str, Any]) -> Split:
+    given = {k: v for k, v in settings["params"].items() if k in TrainData.model_fields}
+    data = TrainData.parse(given)
+    return load_labelled(data.train, data.domain, data)
+
+
+def _affords_augmentation(settings: dict[str, Any]) -> bool:
+    characters = sum(map(len, {example.context for example in _labelled(settings).examples}))
+    return characters <= _CHARACTERS_AUGMENTED_PER_SECOND * (Spec.parse(settings).timeout or 0)
 
 
 def _cpu_has_bf16() -> bool:
