@@ -1,7 +1,7 @@
-"""python -m benchmarks.suite DATA WORKSPACE [OPTION of `fsqa fit`...]
+"""python -m benchmarks.suite LABELLED TEST WORKSPACE [OPTION of `fsqa fit`...]
 
-Runs `fsqa fit` on DATA/fewshot/labelled, and then scores each stage on DATA/fewshot/test. Nothing
-is chosen on those scores. A WORKSPACE in which the fit has finished is only scored.
+Runs `fsqa fit` on LABELLED, and then scores each stage on TEST. Both are folders with a file for
+each domain. Nothing is chosen on TEST. A WORKSPACE in which the fit has finished is only scored.
 """
 
 import json
@@ -30,33 +30,40 @@ def fit(labelled, options):
     return json.loads(record.read_text())
 
 
-def main(data, workspace, *options):
-    labelled, test = (Path(data).absolute() / "fewshot" / split for split in ("labelled", "test"))
+def main(labelled, test, workspace, *options):
+    labelled, tests = (
+        Path(labelled).absolute(),
+        {f.stem: f for f in Path(test).absolute().iterdir()},
+    )
     Path(workspace).mkdir(exist_ok=True)
     os.chdir(workspace)
     results = fit(labelled, options)
     domains = list(results["best"])
     settings = fsqa.run_study(results["file"], dry_run=True)["params"]
-    precision = settings.get("precision")
 
     def row(title, scores):
         cells = [f"{score:.1f}" for score in (*scores, fmean(scores))]
         print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
     def tested(model, domain):
-        return fsqa.evaluate(model, test / f"{domain}.json", precision=precision)["f1"]
+        scores = fsqa.evaluate(model, tests[domain], precision=settings.get("precision"))
+        return scores["metrics"]["f1"]
 
     def untrained(model, domain):
-        same = {"train": labelled / f"{domain}.json", "test": None, "model": model, "epochs": 0}
-        return "runs:/" + fsqa.train_expert(**settings | same)["run_id"]
+        if model == chosen and domain in results["base_kept"]:
+            return fitted[domain]
+        run = fsqa.train_expert(**settings | {"domain": domain, "model": model, "epochs": 0})
+        return tested(run["run_id"], domain)
 
-    print(f"{results['minutes']:.1f} minutes, {results['peak_gb']:.1f} GB at the peak\n")
+    print(f"{results['minutes']:.1f} minutes, {results['peak_gb']:.1f} GB at the peak")
+    print(f"The base was kept for: {', '.join(results['base_kept'])}\n")
     print(f"| | {' | '.join(domains)} | mean |\n" + "| --- " * (len(domains) + 2) + "|")
     row("corrected score", [results["best"][domain]["corrected"] for domain in domains])
-    row("`fit`", [tested("models:/suite/1", domain) for domain in domains])
-    chosen = next(base for base in results["screen"] if base["outcome"] == CHOSEN)
-    for model in (chosen["model"], results["screen"][0]["model"]):
-        row(f"{model}, untrained", [tested(untrained(model, d), d) for d in domains])
+    fitted = {domain: tested("models:/suite/1", domain) for domain in domains}
+    row("`fit`", list(fitted.values()))
+    chosen = next(base["model"] for base in results["screen"] if base["outcome"] == CHOSEN)
+    for model in dict.fromkeys([chosen, results["screen"][0]["model"]]):
+        row(f"{model}, untrained", [untrained(model, domain) for domain in domains])
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def test_a_larger_train_size_has_the_smaller_ones_examples():
     assert small < large and (len(small), len(large)) == (15, 27)
 
 
-def test_no_label_of_a_fold_reaches_its_answers(quick):
-    """Its labels are changed: that may move the other folds' answers, but not its own."""
+def test_no_label_of_a_fold_reaches_the_model_that_scores_it(quick):
+    """Its labels are changed: that may move the other folds' logits, but not its own."""
     examples = with_gaps()
     own = load_splits(QaData.parse({"train": save("a.json", examples), "folds": 3})).folds[0]
     keys = {e.key for e in own.dev.examples}
@@ -64,7 +64,7 @@ def test_no_label_of_a_fold_reaches_its_answers(quick):
     found = []
     for train in ("a.json", "b.json"):
         scored = kept_scores(Run(fsqa.train_expert(**settings | {"train": train})["run_id"]), "dev")
-        found.append({row["key"]: row["answer"] for row in scored})
+        found.append({row["key"]: row["margin"] for row in scored})
     assert all(found[0][key] == found[1][key] for key in keys)
     assert found[0] != found[1]
 

@@ -115,16 +115,16 @@ def test_the_step_is_algorithm_1(make, monkeypatch, names, train_layers, iterati
     params = Training(
         smart_lambda=3, smart_epsilon=0.05, smart_iterations=iterations, bregman_mu=0.7
     )
-    learner = Learner(network, task, params)
+    ema = Learner(network, task, params).teacher
     with torch.no_grad():
-        for weight in learner.teacher.network.trained().values():
+        for weight in ema.network.trained().values():
             weight += 0.05 * torch.randn_like(weight)
     batch = sorted(first_batch(task), key=lambda sample: len(sample.tokens))
     noise = [torch.randn(len(sample.tokens), 32) for sample in batch]
     monkeypatch.setattr(torch, "randn_like", lambda _: torch.cat(noise))
-    student, teacher = stock_copy(network.module), stock_copy(learner.teacher.network.module)
+    student, teacher = stock_copy(network.module), stock_copy(ema.network.module)
 
-    terms = learner.accumulate_gradients(network, task, batch, params, learner.teacher)
+    terms = learner.accumulate_gradients(network, task, batch, params, ema)
 
     groups = {}
     for sample, start in zip(batch, noise, strict=True):

@@ -119,7 +119,7 @@ def test_the_base_that_is_kept_is_the_one_that_was_scored(study_file, quick, tin
 
 def test_bases_that_would_have_different_dev_sets_are_refused(study_file, quick):
     seen = {"train": str(SAMPLE / "dev/recipes.json"), "dev": None, "epochs": 1}
-    earlier = "runs:/" + fsqa.train_expert(**quick | seen)["run_id"]
+    earlier = fsqa.train_expert(**quick | seen)["run_id"]
     path = study_file({"model": None}, search={"model": [quick["model"], earlier]})
     assert "give a dev set that is new to both" in refusal(fsqa.run_study, path)
 

@@ -100,16 +100,19 @@ def winners_table(results: Mapping[str, Any]) -> Table:
 
 
 def screen_table(screen: Sequence[Mapping[str, Any]]) -> Table:
-    return ["base", "F1", "questions", "ms per question", "MB", "outcome"], [
+    """A base that was dropped early is shown only by how it did beside the chosen one."""
+    most = max(base["questions"] for base in screen)
+    return ["base", "questions", "F1", "against the chosen", "ms per question", "MB", "outcome"], [
         [
-            b["model"],
-            f"{b['f1']:.2f}",
-            str(b["questions"]),
-            f"{b['latency_ms']:.0f}",
-            f"{b['size_mb']:.0f}",
-            b["outcome"],
+            base["model"],
+            str(base["questions"]),
+            f"{base['f1']:.2f}" if base["questions"] == most else "",
+            f"{base['f1_over_chosen']:+.2f}",
+            f"{base['latency_ms']:.0f}",
+            f"{base['size_mb']:.0f}",
+            base["outcome"],
         ]
-        for b in screen
+        for base in screen
     ]
 
 

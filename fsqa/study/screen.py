@@ -14,7 +14,7 @@ from fsqa.stats.comparison import Rows, compare, groups_of
 from fsqa.study.metadata import StudyMetadata
 from fsqa.study.plan import CHOSEN, Plan
 from fsqa.tracking.attempts import ending
-from fsqa.tracking.scores import DevBaseline
+from fsqa.tracking.scores import DevBaseline, compare_scores
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def screen_bases(plan: Plan, metadata: StudyMetadata) -> list[dict[str, Any]]:
         unfinished = "too slow" if candidate.latency_ms > limit else "runner-up"
         candidate.outcome = CHOSEN if candidate is leader else candidate.outcome or unfinished
     log.info("screen: chose %s, with %.1f F1 untrained", leader.model, leader.f1)
-    return [_record(plan, metadata, candidate) for candidate in candidates]
+    return [_record(plan, metadata, candidate, leader) for candidate in candidates]
 
 
 def _params(plan: Plan, search: str, model: str) -> Any:
@@ -113,7 +113,9 @@ def _latency_ms(plan: Plan, model: str) -> float:
     return 1000 * fmean(seconds)
 
 
-def _record(plan: Plan, metadata: StudyMetadata, candidate: _Candidate) -> dict[str, Any]:
+def _record(
+    plan: Plan, metadata: StudyMetadata, candidate: _Candidate, chosen: _Candidate
+) -> dict[str, Any]:
     base = plan.reader.base(_params(plan, next(iter(plan.searches)), candidate.model))
     if candidate.outcome != CHOSEN:
         plan.reader.cache.release(base)
@@ -122,6 +124,8 @@ def _record(plan: Plan, metadata: StudyMetadata, candidate: _Candidate) -> dict[
         "latency_ms": candidate.latency_ms,
         "size_mb": size,
         "questions": len(candidate.rows),
+        # One that was dropped saw other questions than the chosen one did in all.
+        "f1_over_chosen": compare_scores(chosen.rows, candidate.rows)[-1]["gain"]["value"],
     }
     scores = summarise(candidate.rows)
     key = metadata.run_key(
