@@ -42,6 +42,8 @@ class StudyMetadata:
     holds_winners: bool = False
     # Each base that was screened, with its scores, its latency and its `outcome`.
     screen: list[dict[str, Any]] = field(default_factory=list)
+    # The searches that it had when it last ran to its end.
+    concluded: list[str] = field(default_factory=list)
     format: int = FORMAT
 
     @property

@@ -218,6 +218,8 @@ def _finish(searches: list[Search], parent: Run) -> dict[str, Any]:
         from fsqa.study.final_model import make_final_model
 
         make_final_model(searches, winners, metadata)
+    metadata.concluded = [search.domain for search in searches]
+    metadata.save(storage)
     results = study_results(metadata, storage)
     parent.log_json(STUDY_RESULTS, results)
     if (model := results["model"]) and model["version"]:

@@ -57,13 +57,16 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
             if failures == FAILURES_IN_A_ROW:
                 raise FsqaError(f"stopped after {failures} failed trials in a row: {cause}")
 
+    # Limited time goes to the domains that were added since the study last ended, if there are any.
+    added = [search for search in searches if search.domain not in search.metadata.concluded]
+    due = added if added and math.isfinite(deadline) else searches
     # Under a time limit, the trials that are left say nothing of the time that is.
     bar = progress.bar(f"study {searches[0].metadata.name}", left)
     with nullcontext(lambda amount: None) if math.isfinite(deadline) else bar as advance:
-        for at, search in enumerate(searches):
+        for at, search in enumerate(due):
             # The time left is shared among the searches left.
             now = time.time()
-            drain(search, now + (deadline - now) / (len(searches) - at), advance)
+            drain(search, now + (deadline - now) / (len(due) - at), advance)
         # Others' trials are watched to their end, and taken over if their worker dies.
         while busy := [search for search in searches if search.busy()]:
             time.sleep(_POLL_SECONDS)
