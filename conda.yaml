@@ -6,14 +6,17 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - anyio==4.17.0
       - filelock==4.7.0
+      - html-text==0.7.1
       - huggingface_hub==2.9.0
       - Jinja2==3.1.6
       - joblib==1.6.0
       - lazy-loader==0.6
       - mlflow==3.19.0
+      - mmh3==5.3.2
       - numpy==2.4.6
+      - onnx==1.24.0
+      - onnxruntime==1.32.0
       - openpyxl==3.1.5
       - optuna==5.1.0
       - pandas==3.1.2
@@ -23,6 +26,7 @@ dependencies:
       - psutil==7.2.2
       - pyarrow==26.0.1
       - pydantic==2.14.4
+      - pypdf==7.5.0
       - PyStemmer==3.1.0
       - PyYAML==6.0.5
       - requests==2.34.2

@@ -13,10 +13,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import fsqa
+from fsqa.answering.decoding import FLAT
 from fsqa.data.splits import load_labelled
 from fsqa.engine.devices import choose_runtime
 from fsqa.models.cache import ModelCache
-from fsqa.models.qa.lengths import FLAT, answer_lengths, fitted_prior, up_to
+from fsqa.models.qa.lengths import answer_lengths, fitted_prior, up_to
 from fsqa.params import Hardware
 
 # Each column's title, whether it is trained, its decoder and its length prior.

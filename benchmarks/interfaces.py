@@ -38,10 +38,10 @@ def written(examples, name):
 
 
 @contextmanager
-def served():
+def served(model=MODEL):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "fsqa", "model", "serve", MODEL, "--port", str(port)]
+    command = [sys.executable, "-m", "fsqa", "model", "serve", model, "--port", str(port)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             next(line for line in server.stderr if "serving" in line)

@@ -7,14 +7,14 @@ import numpy as np
 
 import fsqa
 from benchmarks.measure import forward_flops, timed
+from fsqa.answering.decoding import Decoding
+from fsqa.answering.windows import cut_windows
 from fsqa.data.questions import read_questions
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
 from fsqa.models.cache import ModelCache
-from fsqa.models.qa.answers import Decoding
-from fsqa.models.qa.ensemble import Expert
+from fsqa.models.qa.expert import Expert
 from fsqa.models.qa.task import QaTask
-from fsqa.models.qa.windows import cut_windows
 from fsqa.params import ExpertParams
 
 MODEL = ExpertParams.model_fields["model"].default
@@ -46,8 +46,10 @@ def epoch(path, count, layers):
 
 
 def predict(path, count, precision="auto"):
-    model = fsqa.load_model(MODEL, precision=precision)
-    routes = {name: Expert(name, model.base.student("auto", 0), run_id=name) for name in "abc"}
+    model = fsqa.load_model(MODEL, precision=precision).model
+    routes = {
+        name: Expert(name, reader=model.base.student("auto", 0), run_id=name) for name in "abc"
+    }
     model = replace(model, routes=routes)
     examples = read_questions(path).examples[:count]
     examples = [replace(example, domain="abc"[at % 3]) for at, example in enumerate(examples)]

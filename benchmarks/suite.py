@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 from statistics import fmean
 
+import pandas as pd
+
 import fsqa
 from fsqa.study.plan import CHOSEN
 
@@ -30,6 +32,11 @@ def fit(labelled, options):
     return json.loads(record.read_text())
 
 
+def gap_between_halves(answers):
+    scores = answers.sort_values("confidence").f1.to_numpy()
+    return scores[len(scores) // 2 :].mean() - scores[: len(scores) // 2].mean()
+
+
 def main(labelled, test, workspace, *options):
     labelled, tests = (
         Path(labelled).absolute(),
@@ -45,9 +52,11 @@ def main(labelled, test, workspace, *options):
         cells = [f"{score:.1f}" for score in (*scores, fmean(scores))]
         print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
-    def tested(model, domain):
-        scores = fsqa.evaluate(model, tests[domain], precision=settings.get("precision"))
-        return scores["metrics"]["f1"]
+    def tested(model, domain, output=None):
+        precision = settings.get("precision")
+        return fsqa.evaluate(model, tests[domain], precision=precision, output=output)["metrics"][
+            "f1"
+        ]
 
     def untrained(model, domain):
         if model == chosen and domain in results["base_kept"]:
@@ -59,11 +68,19 @@ def main(labelled, test, workspace, *options):
     print(f"The base was kept for: {', '.join(results['base_kept'])}\n")
     print(f"| | {' | '.join(domains)} | mean |\n" + "| --- " * (len(domains) + 2) + "|")
     row("corrected score", [results["best"][domain]["corrected"] for domain in domains])
-    fitted = {domain: tested("models:/suite/1", domain) for domain in domains}
+    fitted = {domain: tested("models:/suite/1", domain, f"{domain}.jsonl") for domain in domains}
     row("`fit`", list(fitted.values()))
+    answers = [pd.read_json(f"{domain}.jsonl", lines=True) for domain in domains]
+    row("its mean confidence", [100 * table.confidence.mean() for table in answers])
+    row("F1 of its surer half, less the other's", [*map(gap_between_halves, answers)])
+    pooled = pd.concat(answers)
     chosen = next(base["model"] for base in results["screen"] if base["outcome"] == CHOSEN)
     for model in dict.fromkeys([chosen, results["screen"][0]["model"]]):
         row(f"{model}, untrained", [untrained(model, domain) for domain in domains])
+    print(
+        f"\nOver all {len(pooled)} questions: F1 {pooled.f1.mean():.1f}, confidence "
+        f"{100 * pooled.confidence.mean():.1f}, between the halves {gap_between_halves(pooled):.1f}"
+    )
 
 
 if __name__ == "__main__":

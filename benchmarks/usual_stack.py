@@ -27,13 +27,13 @@ def autocast():
     return torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda")
 
 
-def load():
-    return AutoModelForQuestionAnswering.from_pretrained(MODEL).to(DEVICE)
+def load(name=MODEL):
+    return AutoModelForQuestionAnswering.from_pretrained(name).to(DEVICE)
 
 
 class Questions:
-    def __init__(self, examples):
-        self.examples, self.tokenizer = examples, AutoTokenizer.from_pretrained(MODEL)
+    def __init__(self, examples, tokenizer=None):
+        self.examples, self.tokenizer = examples, tokenizer or AutoTokenizer.from_pretrained(MODEL)
         self.encoded = self.tokenizer(
             [example.question for example in examples],
             [example.context for example in examples],

@@ -3,6 +3,7 @@ from .api import compose_moe as compose_moe
 from .api import train_expert as train_expert
 from .api import train_smart as train_smart
 from .data.check import check_data as check_data
+from .data.documents import Documents as Documents
 from .data.examples import Example as Example
 from .data.texts import TextExample as TextExample
 from .errors import FsqaError as FsqaError
@@ -18,8 +19,8 @@ from .registry.promotion import register_model as register_model
 from .registry.promotion import rollback_model as rollback_model
 from .registry.versions import list_models as list_models
 from .serving.evaluate import evaluate as evaluate
-from .serving.evaluate import load_model as load_model
 from .serving.export import export_model as export_model
+from .serving.predict import load_model as load_model
 from .serving.predict import predict as predict
 from .serving.predict import save_predictions as save_predictions
 from .serving.predict import stream_predictions as stream_predictions

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from fsqa.data.tables import Data
 from fsqa.recipes import run_recipe
-
-Paths = str | Path | Sequence[str | Path]
 
 
 def augment(
     *,
     encoding: str = "utf-8",
     columns: str | None = None,
-    train: Paths,
+    train: Data,
     domain: str | None = None,
     augment_count: int = 3,
     augment_mode: Literal["cosine", "softmax"] = "cosine",
@@ -34,12 +33,12 @@ def train_expert(
     *,
     encoding: str = "utf-8",
     columns: str | None = None,
-    train: Paths,
+    train: Data,
     domain: str | None = None,
     holdout: float = 0,
     folds: int | None = None,
-    dev: Paths | None = None,
-    test: Paths | None = None,
+    dev: Data | None = None,
+    test: Data | None = None,
     device: str = "auto",
     precision: Literal["auto", "fp32", "bf16"] = "auto",
     smart_lambda: float = 0,
@@ -86,10 +85,10 @@ def compose_moe(
     columns: str | None = None,
     device: str = "auto",
     precision: Literal["auto", "fp32", "bf16"] = "auto",
-    experts: Paths | None = None,
+    experts: str | Sequence[str] | None = None,
     study: str | None = None,
-    dev: Paths | None = None,
-    test: Paths | None = None,
+    dev: Data | None = None,
+    test: Data | None = None,
     gate: Literal["auto", "domain", "learned"] = "auto",
 ) -> dict[str, Any]:
     """Choose the best expert for each domain, and log them as one model.

@@ -7,8 +7,6 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
-from pydantic import ValidationError
-
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MACHINE_ERRNOS = (*DISK_FULL, errno.EIO, errno.EROFS, errno.EACCES, errno.EMFILE, errno.ENFILE)
 _MACHINE_TYPES = (
@@ -118,6 +116,8 @@ def require_known(place: str, name: str, known: Collection[str]) -> None:
 @contextmanager
 def located(source: str = "", key: str = "") -> Iterator[None]:
     """Turns a validation failure into `SOURCE: KEY.path.to.value: cause`."""
+    from pydantic import ValidationError  # An ONNX export has this module, and no pydantic.
+
     try:
         yield
     except ValidationError as error:

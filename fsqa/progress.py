@@ -1,11 +1,13 @@
 """Progress of long work. Like logging, it goes nowhere until a program installs a display."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import TypeVar
 
 from fsqa import interrupts
 
+T = TypeVar("T")
 Advance = Callable[[float], None]
 Display = Callable[[str, float], AbstractContextManager[Advance]]
 
@@ -24,6 +26,14 @@ def bar(label: str, total: float) -> Iterator[Advance]:
                 show(amount)
 
         yield advance
+
+
+def each(label: str, items: Sequence[T]) -> Iterator[T]:
+    """The items, with a bar over them."""
+    with bar(label, len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 @contextmanager

@@ -271,3 +271,21 @@ def multitask(tiny, home):
     """Parameters with which train-smart learns something in a moment."""
     (home / "tasks.yaml").write_text(json.dumps({"tasks": task_files(home)}))
     return {"model": str(tiny("bert", "")), "tasks": "tasks.yaml", "epochs": 2, "lr": 0.003}
+
+
+@pytest.fixture
+def composed(quick):
+    enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
+    experts = [fsqa.train_expert(**enough, domain=domain)["run_id"] for domain in DOMAINS]
+    result = fsqa.compose_moe(experts=experts)
+    assert result["metrics"]["gate/dev_accuracy"] == 1
+    return result["run_id"]
+
+
+def close(rows):
+    def near(row):
+        figures = {name: pytest.approx(row[name], abs=1e-4) for name in ("score", "confidence")}
+        others = {"alternatives": close(row["alternatives"])} if "alternatives" in row else {}
+        return row | figures | others
+
+    return [near(row) for row in rows]

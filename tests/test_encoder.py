@@ -9,13 +9,14 @@ from sentencepiece import SentencePieceTrainer
 from transformers import AutoModelForQuestionAnswering
 
 import fsqa
+from fsqa.answering.tokens import Tokens
+from fsqa.answering.windows import cut_windows
 from fsqa.engine import attention
 from fsqa.engine.cpu_layers import OneDnnLinear, dropout
 from fsqa.engine.devices import Runtime, choose_runtime
 from fsqa.engine.encoder import CachedEncoder, PackedEncoder, PaddedEncoder
-from fsqa.engine.packing import Pack, Tokens, packs
-from fsqa.models.qa.spans import span_losses
-from fsqa.models.qa.windows import cut_windows
+from fsqa.engine.packing import Pack, packs
+from fsqa.models.qa.task import span_losses
 from fsqa.params import Hardware, Windowing
 from fsqa.tracking.runs import Run
 

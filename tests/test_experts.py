@@ -106,7 +106,7 @@ def test_compose_keeps_the_base_unless_an_expert_beats_it(quick):
     idle = fsqa.train_expert(**quick | {"epochs": 0})["run_id"]
     enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
     good = fsqa.train_expert(**enough, domain="recipes")["run_id"]
-    mixture = fsqa.load_model(fsqa.compose_moe(experts=f"{idle}, {good}", dev=DEV)["run_id"])
+    mixture = fsqa.load_model(fsqa.compose_moe(experts=f"{idle}, {good}", dev=DEV)["run_id"]).model
     chosen = {domain: expert.run_id for domain, expert in mixture.routes.items()}
     assert chosen == {"incidents": None, "parcels": None, "recipes": good}
 
@@ -162,7 +162,7 @@ def test_a_pickle_is_not_loaded_even_if_the_folder_names_it(tiny, home, file, se
 
 def test_the_base_may_answer_at_the_experts_length(quick):
     expert = fsqa.train_expert(**quick | {"epochs": 0}, max_answer_length=60)["run_id"]
-    mixture = fsqa.load_model(fsqa.compose_moe(experts=expert)["run_id"])
+    mixture = fsqa.load_model(fsqa.compose_moe(experts=expert)["run_id"]).model
     assert {(e.name, len(e.decoding.length_prior)) for e in mixture.experts} == {("base", 60)}
 
 

@@ -5,12 +5,12 @@ import pytest
 import torch
 from conftest import example, sample
 
+from fsqa.answering.decoding import Decoding
+from fsqa.answering.windows import NO_ANSWER, cut_windows
 from fsqa.engine.learner import accumulate_gradients
 from fsqa.engine.loop import learning_rate, train
 from fsqa.errors import FsqaError
-from fsqa.models.qa.answers import Decoding
 from fsqa.models.qa.task import QaTask
-from fsqa.models.qa.windows import NO_ANSWER, cut_windows
 from fsqa.params import Training, Windowing
 
 

@@ -5,13 +5,14 @@ import json
 import re
 import shlex
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from conftest import DOMAINS, ROOT, SAMPLE, answers, cli, eventually, free_port, sample, started
+from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
 
 import fsqa
 
@@ -99,7 +100,12 @@ def test_the_tutorial_and_then_the_python_page():
     assert "good" in next(text for line, text in printed.items() if "lovely" in line)
 
     [script] = blocks("docs/python.md", "python")
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("7 May\n")
+    notebook = new_notebook(cells=[new_code_cell(script), new_code_cell("model, study, run")])
+    NotebookClient(notebook, timeout=600).execute()
+    printed, shown = (cell.outputs[-1] for cell in notebook.cells)
+    assert printed.text.endswith("7 May\n")
+    assert "trained for" in shown.data["text/plain"]
+    assert len(shown.data["text/plain"]) < 3000
 
 
 def test_the_python_page_names_the_whole_interface():

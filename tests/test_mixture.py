@@ -3,18 +3,23 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from conftest import DOMAINS, refusal, sample
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import HashingVectorizer
 
+from fsqa.answering.decoding import Decoding
+from fsqa.answering.gate import features
+from fsqa.answering.windows import cut_windows
 from fsqa.data.examples import Example
 from fsqa.engine.encoder import PackedEncoder
 from fsqa.engine.packing import Pack
-from fsqa.models.qa.answers import Decoding
-from fsqa.models.qa.ensemble import Expert
-from fsqa.models.qa.gate import LearnedGate
+from fsqa.models.qa.expert import Expert
+from fsqa.models.qa.gate import fitted_gate
 from fsqa.models.qa.model import QaModel
-from fsqa.models.qa.windows import cut_windows
 from fsqa.params import Windowing
 
 SMALL = Windowing(max_length=40, overlap=8)
@@ -30,9 +35,11 @@ def mixture(tiny_base):
         tensors = base.reader.variant(frozen).snapshot()
         tensors = {name: t + 0.1 * torch.randn_like(t) for name, t in tensors.items()}
         decoding = Decoding(tuple((-torch.rand(length)).tolist()), answer_spans="tokens")
-        routes[domain] = Expert(domain, base.reader.variant(frozen, tensors), decoding, run_id="r")
-    fallback = Expert("base", base.reader)
-    return QaModel(base, SMALL, routes, fallback, learned=LearnedGate.fitted(sample()))
+        routes[domain] = Expert(
+            domain, decoding, reader=base.reader.variant(frozen, tensors), run_id="r"
+        )
+    fallback = Expert("base", reader=base.reader)
+    return QaModel(base, SMALL, routes, fallback, learned=fitted_gate(sample()))
 
 
 def experts_for(mixture, domain):
@@ -55,10 +62,10 @@ def test_each_gate_sends_a_question_where_it_should(mixture):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_the_gate_learns_any_number_of_domains(count, tmp_path):
-    LearnedGate.fitted([e for e in sample() if e.domain in DOMAINS[:count]]).save(tmp_path / "g")
+def test_the_gate_learns_any_number_of_domains(count):
+    gate = fitted_gate([e for e in sample() if e.domain in DOMAINS[:count]])
     asked = [e for e in sample("test") if e.domain in DOMAINS[:count]]
-    picks = LearnedGate.load(DOMAINS[:count], tmp_path / "g").probabilities(asked).argmax(1)
+    picks = gate.probabilities(asked).argmax(1)
     assert [DOMAINS[pick] for pick in picks] == [e.domain for e in asked]
 
 
@@ -74,7 +81,7 @@ def test_mixing_equals_brute_force(mixture, embeddings_too):
     experts = list(mixture.routes.values())
     if embeddings_too:
         tensors = {k: 1.1 * v for k, v in mixture.base.reader.variant(0).snapshot().items()}
-        experts[0] = Expert("deep", mixture.base.reader.variant(0, tensors))
+        experts[0] = Expert("deep", reader=mixture.base.reader.variant(0, tensors))
     weights = dict(zip(experts, (0.2, 0.5, 0.3), strict=True))
     answers = mixture.answer(ASKED, [weights] * len(ASKED))
     every = cut_windows(ASKED, mixture.base.tokenizer, SMALL)
@@ -117,3 +124,12 @@ def test_the_trunk_runs_once_per_window(mixture, monkeypatch):
     )
     mixture.answer(ASKED, [dict.fromkeys(mixture.routes.values(), 1 / 3)] * len(ASKED))
     assert len(embedded) == sum(map(len, cut_windows(ASKED, mixture.base.tokenizer, SMALL)))
+
+
+@given(st.text(), st.text())
+def test_the_gates_features_are_those_that_stored_gates_were_fitted_on(question, context):
+    words = HashingVectorizer(n_features=2**15, alternate_sign=False, token_pattern=r"\w+|[^\w\s]")
+    passage, asked = words.transform([context, question]).toarray()
+    [(columns, values)] = features([Example(question, context)])
+    expected = np.r_[passage, 0.5 * asked, 0.3 * (np.log1p(len(context)) - 6)]
+    np.testing.assert_allclose(np.bincount(columns, values), expected)

@@ -78,7 +78,7 @@ def test_examples_that_either_model_has_seen_do_not_count(version, quick, loads)
     version(**elsewhere)
     assert fsqa.promote_model("m", data=SAMPLE / "train")["table"] == []
     onward = fsqa.train_expert(**quick | elsewhere | {"model": "models:/m/1"})["run_id"]
-    assert fsqa.load_model(onward).seen.all > fsqa.load_model("models:/m/1").seen.all
+    assert fsqa.load_model(onward).model.seen.all > fsqa.load_model("models:/m/1").model.seen.all
 
 
 def test_forcing_needs_a_reason_and_rollback_goes_back_in_order(version, loads):

@@ -9,9 +9,10 @@ import pytest
 from conftest import example, sample
 
 import fsqa
+from fsqa.answering.decoding import Decoding
+from fsqa.answering.windows import NO_ANSWER, cut_windows, fitted_budget
 from fsqa.data.writers import squad_document
-from fsqa.models.qa.answers import Decoding, find_answers
-from fsqa.models.qa.windows import NO_ANSWER, cut_windows, fitted_budget
+from fsqa.models.qa.reader import find_answers
 from fsqa.params import Windowing
 
 FILLER = " ".join(dict.fromkeys(e.context for e in sample() if e.domain == "recipes"))

@@ -9,13 +9,14 @@ from conftest import example, sample
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fsqa.answering.decoding import FLAT, Answer, Decoding, Opinion, decode
+from fsqa.answering.spans import span_sums, top_spans
+from fsqa.answering.windows import NO_ANSWER, Window, cut_windows
 from fsqa.data.examples import Example
 from fsqa.engine.packing import Pack
-from fsqa.models.qa.answers import Answer, Decoding, decode, find_answers, summaries
-from fsqa.models.qa.lengths import FLAT, answer_lengths, fitted_prior, usual_limit
+from fsqa.models.qa.lengths import answer_lengths, fitted_prior, usual_limit
+from fsqa.models.qa.reader import find_answers
 from fsqa.models.qa.scores import best_null_threshold, score_answer
-from fsqa.models.qa.spans import span_sums, top_spans
-from fsqa.models.qa.windows import NO_ANSWER, cut_windows
 from fsqa.params import Windowing
 
 SMALL = Windowing(max_length=32, overlap=8)
@@ -28,22 +29,19 @@ def base(request, tiny_base):
 
 @given(st.integers(0, 10**6), st.integers(1, 12), st.integers(1, 15))
 def test_the_decoder_equals_brute_force(seed, length, limit):
-    generator = torch.Generator().manual_seed(seed)
-    logits = torch.randn(5, length, 2, generator=generator)
-    bounds = torch.randint(length + 1, (5, 2), generator=generator).sort().values
-    prior = torch.randn(limit, generator=generator)
-    fewest = torch.randint(3, (5, length), generator=generator)
-    most = torch.randint(length, (5, length), generator=generator)
-    inside = torch.minimum(most, bounds[:, 1:] - 1 - torch.arange(length))
-    inside[torch.arange(length) < bounds[:, :1]] = -1
-    found = top_spans(span_sums(logits, torch.stack([fewest, inside], 2), prior), 4)
-    for row, (low, high), least, longest, best in zip(
-        logits, bounds.tolist(), fewest, most, found, strict=True
-    ):
-        spans = ((i, j) for i in range(low, high) for j in range(i, min(i + limit, high)))
-        allowed = [(i, j) for i, j in spans if least[i] <= j - i <= longest[i]]
-        allowed.sort(key=lambda s: -(row[s[0], 0] + row[s[1], 1] + prior[s[1] - s[0]]))
-        assert [(i, j) for total, i, j in best.tolist() if total > -math.inf] == allowed[:4]
+    rng = np.random.default_rng(seed)
+    logits, prior = rng.normal(size=(length, 2)).astype("f"), rng.normal(size=limit).astype("f")
+    fewest, most, tokens = (
+        rng.integers(3, size=length),
+        rng.integers(length, size=length),
+        np.arange(length),
+    )
+    window = Window(None, 0, np.column_stack([tokens, tokens + 1]), NO_ANSWER, fewest, most)
+    found = top_spans([window], [span_sums(logits, fewest, most, prior)], 4, -math.inf)
+    spans = ((i, j) for i in range(length) for j in range(i, min(i + limit, length)))
+    allowed = [[i, j] for i, j in spans if fewest[i] <= j - i <= most[i]]
+    allowed.sort(key=lambda s: -(logits[s[0], 0] + logits[s[1], 1] + prior[s[1] - s[0]]))
+    assert found.places[:, 1:].tolist() == allowed[:4]
 
 
 def test_the_answer_is_the_best_span_of_any_window(base):
@@ -106,6 +104,7 @@ def test_the_expected_f1_decoder_equals_brute_force(base):
         }
         found = expected[frozenset(range(answer.start, answer.end))]
         assert found == pytest.approx(max(expected.values()), rel=1e-3)
+        assert answer.expected_f1 == pytest.approx(found / sum(odds.values()), rel=0.02)
 
 
 def decoded(base, context, likely, **settings):
@@ -115,8 +114,7 @@ def decoded(base, context, likely, **settings):
     logits = torch.full((1, len(window.tokens), 2), -20.0)
     for at, (start, end) in enumerate(window.offsets.tolist(), window.start):
         logits[0, at] = torch.tensor(likely.get(context[start:end], (-20.0, -20.0)))
-    decoding = Decoding(**settings)
-    return decode(context, windows, summaries(logits, windows, decoding).numpy(), decoding).text
+    return decode(context, windows, Opinion(logits.numpy(), Decoding(**settings))).text
 
 
 def test_an_unsure_reader_prefers_what_many_spans_agree_on_to_one_likely_word(tiny_base):

@@ -9,7 +9,18 @@ import pytest
 import requests
 import torch
 import transformers
-from conftest import DOMAINS, SAMPLE, answers, cli, eventually, free_port, refusal, sample, started
+from conftest import (
+    DOMAINS,
+    SAMPLE,
+    answers,
+    cli,
+    close,
+    eventually,
+    free_port,
+    refusal,
+    sample,
+    started,
+)
 
 import fsqa
 from fsqa.engine.packing import Pack
@@ -17,22 +28,9 @@ from fsqa.engine.packing import Pack
 DEV = SAMPLE / "dev"
 
 
-@pytest.fixture
-def mixture(quick):
-    enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
-    experts = [fsqa.train_expert(**enough, domain=domain)["run_id"] for domain in DOMAINS]
-    result = fsqa.compose_moe(experts=experts)
-    assert result["metrics"]["gate/dev_accuracy"] == 1
-    return result["run_id"]
-
-
-def close(rows):
-    return [row | {"score": pytest.approx(row["score"], abs=1e-5)} for row in rows]
-
-
-def test_a_served_model_answers_as_predict_does_and_outlives_bad_requests(mixture):
-    expected, port = fsqa.predict(mixture, DEV), free_port()
-    assert fsqa.predict(mixture, DEV, domain="other", gate="learned") == close(expected)
+def test_a_served_model_answers_as_predict_does_and_outlives_bad_requests(composed):
+    expected, port = fsqa.predict(composed, DEV), free_port()
+    assert fsqa.predict(composed, DEV, domain="other", gate="learned") == close(expected)
     root = f"http://127.0.0.1:{port}"
     asked = [{"id": e.id, "question": e.question, "context": e.context} for e in sample("dev")]
     split = {"columns": list(asked[0]), "data": [list(row.values()) for row in asked]}
@@ -46,10 +44,15 @@ def test_a_served_model_answers_as_predict_does_and_outlives_bad_requests(mixtur
         '{"question": 1, "context": "C"}': "needs 'question', as text",
         '{"question": "Q", "context": "C", "domian": "d"}': "did you mean 'domain'",
         '{"question": "Q", "context": "C", "id": {}}': "id must be text",
+        '{"question": "Q", "context": "C", "colour": "red"}': "unknown field 'colour'",
+        '{"question": "Q", "context": "C", "top_k": 1.5}': "top_k must be a whole number",
+        '{"instances": [], "params": {"min_confidance": 1}}': "did you mean 'min_confidence'",
+        '{"instances": [], "colour": 1}': "unknown field 'colour'",
+        '{"instances": [], "params": {"min_confidence": 50}}': "from 0 to 1",
         '{"domain\\ud800": 1}': "unknown field",
         '{"dataframe_split": {"columns": ["a"], "data": [[]]}}': "a value for each of",
     }
-    with started("model", "serve", mixture, "--port", port):
+    with started("model", "serve", composed, "--port", port):
         eventually(lambda: answers(f"{root}/ping"))
         for body, cause in bad.items():
             response = requests.post(f"{root}/invocations", body)
@@ -64,12 +67,17 @@ def test_a_served_model_answers_as_predict_does_and_outlives_bad_requests(mixtur
         ):
             response = requests.post(f"{root}/invocations", json=body)
             assert response.json() == {"predictions": close(expected)}
-        assert "cannot use" in refusal(fsqa.serve_model, mixture, port)
+        options = {"top_k": 3, "min_confidence": 0.4}
+        for body in ({"instances": asked, "params": options}, [row | options for row in asked]):
+            response = requests.post(f"{root}/invocations", json=body)
+            assert response.json()["predictions"] == close(fsqa.predict(composed, asked, **options))
+        assert requests.post(f"{root}/invocations", json=asked[:1] * 5001).status_code == 413
+        assert "cannot use" in refusal(fsqa.serve_model, composed, port)
 
 
-def test_exported_experts_load_in_plain_transformers(mixture):
-    fsqa.export_model(mixture, "out")
-    index, model = json.loads(Path("out/experts.json").read_text()), fsqa.load_model(mixture)
+def test_exported_experts_load_in_plain_transformers(composed):
+    fsqa.export_model(composed, "out")
+    index, model = json.loads(Path("out/experts.json").read_text()), fsqa.load_model(composed).model
     for domain, name in index["domains"].items():
         plain = transformers.AutoModelForQuestionAnswering.from_pretrained(f"out/{name}")
         inputs = transformers.AutoTokenizer.from_pretrained(f"out/{name}")("ETA?", "In May.")
@@ -79,7 +87,7 @@ def test_exported_experts_load_in_plain_transformers(mixture):
         own = model.routes[domain].reader(Pack([tokens], torch.device("cpu")))[..., 0]
         torch.testing.assert_close(found, own, atol=1e-4, rtol=0)
     assert sorted(path.name for path in Path("out").iterdir()) == ["base", "experts.json", *DOMAINS]
-    assert "not an empty folder" in refusal(fsqa.export_model, mixture, "out")
+    assert "not an empty folder" in refusal(fsqa.export_model, composed, "out")
 
 
 def test_predictions_stream_in_order_into_each_format(quick, monkeypatch):
@@ -112,9 +120,9 @@ def test_writing_predictions_runs_no_formula_and_loses_nothing(quick):
 
 
 @pytest.mark.slow
-def test_mlflow_serves_the_same_answers(mixture):
+def test_mlflow_serves_the_same_answers(composed):
     port, examples = free_port(), [replace(e, domain="") for e in sample("dev")]
-    fsqa.register_model(mixture, "m")
+    fsqa.register_model(composed, "m")
     options = ["-m", "models:/m/1", "--env-manager", "local", "--host", "127.0.0.1", "--port", port]
     with started("models", "serve", *options, program="mlflow"):
         eventually(lambda: answers(f"http://127.0.0.1:{port}/ping"))
@@ -124,4 +132,11 @@ def test_mlflow_serves_the_same_answers(mixture):
         )
         records = [{"id": e.id, "question": e.question, "context": e.context} for e in examples]
         served = requests.post(url, json={"dataframe_records": records}).json()["predictions"]
-    assert served == close(fsqa.load_model(mixture).predict(examples))
+        options, model = {"top_k": 2, "min_confidence": 0.4}, fsqa.load_model(composed)
+        for body in (
+            {"dataframe_records": records, "params": options},
+            {"dataframe_records": [record | options for record in records]},
+        ):
+            found = requests.post(url, json=body).json()["predictions"]
+            assert found == close(model.predict(examples, **options))
+    assert served == close(model.predict(examples))

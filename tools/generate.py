@@ -50,7 +50,7 @@ def mlproject() -> str:
 
 
 # What Python callers may give, where that is more than the type of the checked value.
-ACCEPTED = dict.fromkeys(("train", "dev", "test", "experts"), "Paths")
+ACCEPTED = dict.fromkeys(("train", "dev", "test"), "Data") | {"experts": "str | Sequence[str]"}
 ACCEPTED |= dict.fromkeys(("model", "augment_model", "output"), "str | Path")
 ACCEPTED["tasks"] = "str | Path | dict[str, Any]"
 API = """
@@ -58,9 +58,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from fsqa.data.tables import Data
 from fsqa.recipes import run_recipe
-
-Paths = str | Path | Sequence[str | Path]
 """
 
 

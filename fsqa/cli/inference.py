@@ -15,11 +15,17 @@ from fsqa.data.writers import Format
 
 app = typer.Typer()
 
+Task = Annotated[str | None, typer.Option(help="The task, if the model has several.")]
+
 
 @app.command(rich_help_panel="Models")
 def evaluate(
     model: options.Model,
     data: Annotated[str, typer.Option(help="Labelled files, folders or URLs, or a tasks file.")],
+    output: Annotated[
+        Path | None, typer.Option(help="Write each example's answer and score to this file.")
+    ] = None,
+    task: Task = None,
     split: options.Split = None,
     gate: options.Gate = None,
     abstain: options.Abstain = None,
@@ -31,6 +37,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data."""
     given: dict[str, Any] = {
+        "output": output,
+        "task": task,
         "encoding": encoding,
         "columns": columns,
         "device": device,
@@ -46,10 +54,22 @@ def predict(
     data: Annotated[str | None, typer.Option(help="Files, folders, URLs or a tasks file.")] = None,
     question: Annotated[str | None, typer.Option(help="One question, in place of --data.")] = None,
     context: Annotated[str | None, typer.Option(help="The passage that answers it.")] = None,
+    documents: Annotated[
+        Path | None,
+        typer.Option(
+            help="In place of a passage: a file or folder of text, Markdown, HTML or PDF."
+        ),
+    ] = None,
     domain: Annotated[str | None, typer.Option(help="The domain of what is asked.")] = None,
-    task: Annotated[str | None, typer.Option(help="A multitask model's task.")] = None,
+    task: Task = None,
     text: Annotated[str | None, typer.Option(help="One text, in place of --data.")] = None,
     text_pair: Annotated[str | None, typer.Option(help="The second text of a pair.")] = None,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="Give up to K distinct answers.")
+    ] = None,
+    min_confidence: Annotated[
+        float | None, typer.Option(metavar="P", help="Withhold answers under this, from 0 to 1.")
+    ] = None,
     output: Annotated[Path | None, typer.Option(help="Write to this file.")] = None,
     format: Annotated[
         Format | None,
@@ -68,7 +88,8 @@ def predict(
     asked: dict[str, Any] = {"question": question, "context": context, "domain": domain}
     asked |= {"task": task, "text": text, "text_pair": text_pair, "split": split, "gate": gate}
     asked |= {"encoding": encoding, "columns": columns, "device": device, "precision": precision}
-    asked["abstain"] = abstain
+    asked |= {"abstain": abstain, "documents": documents}
+    asked |= {"top_k": top_k, "min_confidence": min_confidence}
     if output:
         done = fsqa.save_predictions(model, data, output=output, format=format, **asked)
         emit(done, as_json, lambda _: say(f"Wrote {done['count']:,} predictions to {output}"))
@@ -77,7 +98,9 @@ def predict(
         raise fsqa.InputError(f"--json prints one JSON document, and --format {format} does not")
     if not (format or as_json):
         found = fsqa.predict(model, data, **asked)
-        table(list(found[0]), (list(row.values()) for row in found))
+        names = [name for name in found[0] if name != "alternatives"]
+        lines = (line for row in found for line in (row, *row.get("alternatives", ())))
+        table(names, ([line.get(name) for name in names] for line in lines))
         return
     from fsqa.serving.predict import print_predictions
 
@@ -92,6 +115,9 @@ def predict(
 
 def _render_scores(result: dict[str, Any]) -> None:
     table(["metric", "value"], result["metrics"].items(), f"{result['count']} examples")
+    if rows := result["thresholds"]:
+        headers = ["--min-confidence", "percent answered", *list(rows[0])[2:]]
+        table(headers, (list(row.values()) for row in rows), "The answers above each confidence")
     if result["trained_on"]:
         say("Not held out: the model was trained on all of these, so these are training scores.")
     elif chosen := result["chosen_on"]:

@@ -1,7 +1,7 @@
 """`fsqa model ...`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -72,10 +72,26 @@ def rollback(name: Name, as_json: Json = False) -> None:
 def export(
     model: options.Model,
     output: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    format: Annotated[
+        Literal["transformers", "onnx"], typer.Option(help="onnx runs as it is, with no torch.")
+    ] = "transformers",
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Quantise, if that loses no more than 1 F1.")
+    ] = False,
+    data: Annotated[
+        str | None, typer.Option(help="Questions to check --int8 on. Unset, its dev questions.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write each expert as a plain transformers folder."""
-    emit(fsqa.export_model(model, output), as_json, lambda done: say("\n".join(done["folders"])))
+    """Write a model as plain transformers folders, or as ONNX with a script that runs it."""
+    emit(fsqa.export_model(model, output, format, int8=int8, data=data), as_json, _render_export)
+
+
+def _render_export(done: dict[str, Any]) -> None:
+    if check := done.get("int8"):
+        rows = ([name, *check[name].values()] for name in ("fp32", "int8"))
+        table(["", "F1", "ms per question"], rows, f"On {check['questions']:,} questions, here")
+    say("\n".join(done["folders"]))
 
 
 @app.command()

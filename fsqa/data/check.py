@@ -2,25 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import combinations
-from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-from fsqa.data.columns import find_columns
-from fsqa.data.files import Source, file_name, list_files, opened
-from fsqa.data.questions import COLUMNS, read_file
+from fsqa.data.files import Source, file_name, list_files
+from fsqa.data.questions import read_file
 from fsqa.data.splits import Split, trainable
-from fsqa.data.texts import file_texts, read_tasks, text_records
+from fsqa.data.tables import Data, as_files
+from fsqa.data.texts import file_texts, guess_task, is_tasks_file, read_tasks
 from fsqa.params import FileOptions
 from fsqa.params.tasks import TaskSpec
 
-# For a table of texts that is checked without a tasks file to name its columns.
-_TEXT_COLUMNS = {
-    "first": ("sentence1", "text1", "question1", "text_a", "premise", "sentence", "text"),
-    "second": ("sentence2", "text2", "question2", "text_b", "hypothesis", "text_pair"),
-    "label": ("label", "sentiment", "is_duplicate", "similarity", "score", "class", "target"),
-}
 _LABELS_SHOWN = 20
 
 # What is reported of a file, and its examples' keys.
@@ -28,15 +22,17 @@ Checked = tuple[dict[str, Any], list[str]]
 
 
 def check_data(
-    *paths: str | Path, encoding: str | None = None, columns: str | None = None
+    *paths: Data, encoding: str | None = None, columns: str | None = None
 ) -> dict[str, Any]:
     """Reads data files, folders, URLs or tasks files as training would, and says what is in them.
 
     `examples` counts what training would use, or all of a file that has no labels.
     """
     settings = FileOptions.parse({"encoding": encoding, "columns": columns})
-    sources = dict.fromkeys(source for path in paths for source in list_files(str(path)))
-    checked = [found for source in sources for found in _check(source, settings)]
+    with ExitStack() as stack:
+        named = [stack.enter_context(as_files(path)) for path in paths]
+        sources = dict.fromkeys(source for path in named for source in list_files(path))
+        checked = [found for source in sources for found in _check(source, settings)]
     keys = [(report["path"], set(keys)) for report, keys in checked]
     shared = ((a, b, len(ours & theirs)) for (a, ours), (b, theirs) in combinations(keys, 2))
     return {
@@ -46,29 +42,14 @@ def check_data(
 
 
 def _check(source: Source, options: FileOptions) -> Iterator[Checked]:
-    if file_name(source).lower().endswith((".yaml", ".yml")):
+    if is_tasks_file(file_name(source)):
         for name, task in read_tasks(str(source)).items():
             for paths in filter(None, (task.train, task.dev, task.test)):
                 yield from (_texts(file, name, task) for file in list_files(paths))
-    elif not options.columns and (spec := _guess_task(source, options.encoding)):
+    elif spec := guess_task(source, options):
         yield _texts(source, "", spec)
     else:
         yield _questions(source, options)
-
-
-def _guess_task(source: Source, encoding: str) -> TaskSpec | None:
-    wanted = [name for names in (*COLUMNS.values(), *_TEXT_COLUMNS.values()) for name in names]
-    with opened(source, encoding) as file:
-        _, record = next(text_records(file, wanted), ("", {}))
-    try:
-        columns = find_columns(list(record), {"question": COLUMNS["question"]} | _TEXT_COLUMNS)
-    except ValueError:
-        return None
-    if "question" in columns or "first" not in columns or "qas" in record:
-        return None
-    texts = [columns[part] for part in ("first", "second") if part in columns]
-    label = columns.get("label", "label")
-    return TaskSpec(kind="classification", text=texts, label=label, encoding=encoding)
 
 
 def _questions(source: Source, options: FileOptions) -> Checked:

@@ -12,9 +12,6 @@ from fsqa.errors import InputError
 # Where it is in its file, and its values by their names.
 Record = tuple[str, Mapping[str, Any]]
 
-# Half of an emoji that was cut in two. No tokenizer or file takes one.
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
 
 class ShownNumber(NamedTuple):
     """A spreadsheet's cell. Text is what it shows, and a label or an offset is its value."""
@@ -79,11 +76,6 @@ def text_of(value: Any, field: str) -> str:
     if len(text) > limits.TEXT_CHARACTERS:
         raise ValueError(f"{field} is over the limit of {limits.TEXT_CHARACTERS:,} characters")
     return text
-
-
-def mended(text: str) -> str:
-    """The text with broken characters replaced. Its length stays, so offsets hold."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def at(file: object, place: str, cause: object) -> InputError:

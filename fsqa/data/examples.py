@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,6 +10,9 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 Span = tuple[int, int]
+
+# Half of an emoji that was cut in two. No tokenizer or file takes one.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,20 @@ class Example:
     def key(self) -> str:
         """A digest that is equal for the same question on the same passage."""
         return digest([text_key(self.question), text_key(self.context)])
+
+
+def plain_example(
+    question: str, context: str, id: str, domain: str, file_name: str = ""
+) -> Example:
+    """An unlabelled question. Its passage keeps every character, since offsets count them."""
+    question, context, id, domain = map(mended, (question.strip(), context, id, domain.strip()))
+    domain = unicodedata.normalize("NFC", domain)
+    return Example(question, context, id, domain or file_name, domain_from_file=not domain)
+
+
+def mended(text: str) -> str:
+    """The text with broken characters replaced. Its length stays, so offsets hold."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 @dataclass(frozen=True)

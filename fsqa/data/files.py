@@ -82,10 +82,10 @@ class File:
             return stream.read(8).startswith(magic)
 
     @contextmanager
-    def text(self) -> Iterator[TextIO]:
+    def text(self, newline: str | None = "") -> Iterator[TextIO]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         try:
-            with self.path.open(encoding=encoding, newline="") as stream:
+            with self.path.open(encoding=encoding, newline=newline) as stream:
                 yield stream
         except UnicodeError:
             raise InputError(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from fsqa.data.columns import mended, text_of, unformatted
-from fsqa.data.examples import Span
+from fsqa.data.columns import text_of, unformatted
+from fsqa.data.examples import Span, mended
 from fsqa.data.offsets import find_answer
 
 # numpy prints an array with no commas, and Python would join its strings.

@@ -6,6 +6,8 @@ FILE_BYTES = 8192 * MIB
 # One JSON document or line has to be held whole, at several times its size.
 DOCUMENT_CHARACTERS = 1024 * MIB
 TEXT_CHARACTERS = 1_000_000
+# All the documents that one question is asked of.
+DOCUMENTS_CHARACTERS = 100_000_000
 NESTING = 50
 SETTINGS_BYTES = MIB
 SETTINGS_VALUES = 100_000

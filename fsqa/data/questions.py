@@ -1,15 +1,14 @@
 """Questions from records, whether nested as in SQuAD and MRQA or flat as in a table."""
 
 import logging
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from fsqa.data.columns import Record, at, find_columns, mended, text_of
-from fsqa.data.examples import Example
+from fsqa.data.columns import Record, at, find_columns, text_of
+from fsqa.data.examples import Example, mended, plain_example
 from fsqa.data.files import File, Source, bare_name, list_files, opened
 from fsqa.data.labels import Label, read_label
 from fsqa.data.records import nested, read_records
@@ -69,31 +68,40 @@ def read_questions(paths: str, options: FileOptions | None = None) -> Reading:
 
 def read_file(source: Source, options: FileOptions) -> Reading:
     notes: Counter[str] = Counter()
-    found = list(_file_questions(source, options, notes, labelled=True))
+    found = list(_file_questions(source, options, notes, {}, labelled=True))
     has_labels = any(label.answers for _, label in found)
     examples = [replace(e, answers=("",)) if a.empty and has_labels else e for e, a in found]
     return Reading(examples, notes)
 
 
-def stream_questions(paths: str, options: FileOptions) -> Iterator[Example]:
-    """The files' questions one at a time, without their labels."""
+def stream_questions(
+    paths: str, options: FileOptions, *, passages: bool = True
+) -> Iterator[Example]:
+    """The files' questions one at a time, without their labels, and perhaps without `passages`."""
     for source in list_files(paths):
         notes: Counter[str] = Counter()
-        yield from (e for e, _ in _file_questions(source, options, notes, labelled=False))
+        above = {} if passages else {"context": ""}
+        yield from (e for e, _ in _file_questions(source, options, notes, above, labelled=False))
+        notes[_NO_PASSAGE] *= passages
         _warn(source, notes)
 
 
 def _warn(source: Source, notes: Counter[str]) -> None:
-    for note, count in notes.items():
+    for note, count in (+notes).items():
         log.warning("%s: %s: %d", source, note, count)
 
 
 def _file_questions(
-    source: Source, options: FileOptions, notes: Counter[str], *, labelled: bool
+    source: Source,
+    options: FileOptions,
+    notes: Counter[str],
+    above: dict[str, Any],
+    *,
+    labelled: bool,
 ) -> Iterator[tuple[Example, Label]]:
     name, count = bare_name(source), 0
     with opened(source, options.encoding) as file:
-        for place, fields in _Walk(file, options.named_columns()).leaves():
+        for place, fields in _Walk(file, options.named_columns()).leaves(above):
             try:
                 example = to_example(fields, f"{name}-{count}", name)
                 label = read_label(fields, example.context) if labelled else Label()
@@ -120,14 +128,10 @@ def _file_questions(
 
 
 def to_example(fields: Mapping[str, Any], default_id: str, file_name: str = "") -> Example:
-    """An unlabelled question. Its passage keeps every character, since offsets count them."""
     question, context, name, domain = (
-        mended(text_of(fields.get(part), part)) for part in ("question", "context", "id", "domain")
+        text_of(fields.get(part), part) for part in ("question", "context", "id", "domain")
     )
-    name, domain = name.strip() or default_id, unicodedata.normalize("NFC", domain.strip())
-    return Example(
-        question.strip(), context, name, domain or file_name, domain_from_file=not domain
-    )
+    return plain_example(question, context, name.strip() or default_id, domain, file_name)
 
 
 class _Walk:
@@ -140,9 +144,9 @@ class _Walk:
         self._choices |= {field: names for field, names in COLUMNS.items() if field not in named}
         self._columns = cache(lambda names: find_columns(names, self._choices))
 
-    def leaves(self) -> Iterator[Record]:
+    def leaves(self, above: dict[str, Any]) -> Iterator[Record]:
         wanted = {name for names in self._choices.values() for name in names}
-        return self._under(read_records(self._file, wanted), {})
+        return self._under(read_records(self._file, wanted), above)
 
     def _under(self, records: Iterable[Record], above: dict[str, Any]) -> Iterator[Record]:
         for place, record in records:

@@ -4,6 +4,7 @@ import csv
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TextIO, get_args
 
@@ -12,9 +13,14 @@ from fsqa.data.examples import Example
 from fsqa.errors import InputError, require_known
 
 Format = Literal["json", "jsonl", "csv", "squad"]
-_FIELDS = (
+# The first fields of a reader's and a classifier's rows.
+_PREDICTIONS = (
     ["id", "answer", "start", "end", "score", "expert"],
     ["id", "task", "prediction", "score"],
+)
+_OUTCOMES = (
+    ["id", "domain", "question", "answers", "answer", "start", "end", "f1", "em"],
+    ["id", "task", "text", "text_pair", "label", "prediction", "confidence"],
 )
 
 
@@ -27,16 +33,31 @@ def choose_format(path: Path, named: str | None) -> str:
 
 
 def holds_predictions(path: Path) -> bool:
-    """Whether the file begins as `write_predictions` begins one, in any format."""
+    """Whether the file is one that `predict` wrote, in any format."""
+    with path.open("rb") as file, suppress(ValueError):
+        if file.readline(3).strip() == b"{":
+            answers = json.loads(path.read_bytes()).values()
+            return not any(isinstance(answer, list | dict) for answer in answers)
+    return _begins_with(path, _PREDICTIONS)
+
+
+def holds_outcomes(path: Path) -> bool:
+    """Whether the file is one that `evaluate` wrote."""
+    return _begins_with(path, _OUTCOMES)
+
+
+def _begins_with(path: Path, layouts: Iterable[list[str]]) -> bool:
+    """A field that fsqa does not write, such as a user's notes, makes it another file."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = [file.readline(limits.TEXT_CHARACTERS).strip().rstrip(",") for _ in range(2)]
     try:
-        if lines[0] == "{":
-            answers = json.loads(path.read_bytes()).values()
-            return not any(isinstance(answer, list | dict) for answer in answers)
-        return list(json.loads(lines[1] if lines[0] == "[" else lines[0])) in _FIELDS
+        names = list(json.loads(lines[1] if lines[0] == "[" else lines[0]))
     except (ValueError, TypeError):
-        return lines[0].split(",") in _FIELDS
+        names = lines[0].split(",")
+    optional = {"confidence", "alternatives", "source", "page"}
+    return any(
+        names[: len(one)] == one and optional.issuperset(names[len(one) :]) for one in layouts
+    )
 
 
 def write_predictions(rows: Iterable[Mapping[str, Any]], kind: str, stream: TextIO) -> int:
@@ -61,6 +82,8 @@ def write_predictions(rows: Iterable[Mapping[str, Any]], kind: str, stream: Text
 
 def _inert(value: Any) -> Any:
     """The value, with a leading quote if a spreadsheet would run it as a formula."""
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
     risky = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
     return f"'{value}" if risky else value
 

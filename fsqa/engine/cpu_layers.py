@@ -36,7 +36,12 @@ def use_cheap_dropout(model: nn.Module) -> None:
 class OneDnnLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         small = input.numel() * self.out_features < _WORTH_A_KERNEL
-        if small or input.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
+        if (
+            torch.jit.is_tracing()
+            or small
+            or input.device.type != "cpu"
+            or torch.is_autocast_enabled("cpu")
+        ):
             return super().forward(input)
         return super().forward(input.to_mkldnn()).to_dense()
 

@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from fsqa.answering.tokens import Tokens
 from fsqa.engine import attention
 from fsqa.engine.architectures import architecture_of
 from fsqa.engine.cpu_layers import use_cheap_dropout
 from fsqa.engine.devices import Runtime
-from fsqa.engine.packing import Pack, Tokens, packs
+from fsqa.engine.packing import Pack, packs
 from fsqa.engine.trunk_cache import TrunkCache
 from fsqa.errors import InputError
 

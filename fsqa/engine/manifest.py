@@ -52,7 +52,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Migrates format 1, which has no digests or baselines, and one way of decoding."""
+    """Migrates format 1: it has no digests, baselines or calibrations, and one way to decode."""
 
     def decoding(length_prior: list[float], null_threshold: float | None) -> dict[str, Any]:
         fitted = {"length_prior": length_prior, "null_threshold": null_threshold}
@@ -61,6 +61,7 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
     for expert in manifest.get("experts", ()):
         expert["decoding"] = decoding(expert["length_prior"], expert["null_threshold"])
         expert["baseline"] = expert["untrained"] = None
+        expert["calibrations"] = {}
     if "base" in manifest:
         manifest["base"]["decoding"] = decoding(manifest["base_length_prior"], None)
     return manifest | {"digests": {}}

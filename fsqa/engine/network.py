@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from fsqa import progress
+from fsqa.answering.tokens import Tokens
 from fsqa.engine.cpu_layers import use_widest_linear
 from fsqa.engine.encoder import Encoder
-from fsqa.engine.packing import Pack, Tokens
+from fsqa.engine.packing import Pack
 from fsqa.errors import FsqaError
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,21 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fsqa.answering.tokens import Tokens
 from fsqa.engine.devices import upload
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Tokens:
-    """One input sequence, special tokens included."""
-
-    ids: NDArray[np.int32]
-    types: NDArray[np.int8]
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def key(self) -> bytes:
-        return self.ids.tobytes() + self.types.tobytes()
 
 
 class Pack:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from fsqa.answering.tokens import Tokens
 from fsqa.engine.devices import Runtime
 from fsqa.engine.encoder import wrap_encoder
-from fsqa.engine.packing import Pack, Tokens
+from fsqa.engine.packing import Pack
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError, describe
 

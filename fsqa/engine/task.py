@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
+from fsqa.answering.tokens import Tokens
 from fsqa.engine.network import Network
-from fsqa.engine.packing import Tokens
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+from fsqa.data.documents import Documents
 from fsqa.data.examples import Seen
 from fsqa.engine.task import Evaluation
 from fsqa.params import FileOptions, Gate
@@ -19,16 +20,27 @@ class Model(Protocol):
     # As its manifest has it.
     kind: ClassVar[str]
     # The fields of a request for one prediction, and the MLflow type of each field of the reply.
-    required_fields: ClassVar[tuple[str, str]]
-    optional_field: ClassVar[str]
+    required_fields: ClassVar[tuple[str, ...]]
+    optional_fields: ClassVar[tuple[str, ...]]
     output_types: ClassVar[dict[str, str | None]]
 
     @property
     def seen(self) -> Seen:
         """The examples that it was trained or chosen on."""
 
-    def predict(self, examples: Sequence[Any]) -> list[dict[str, Any]]:
-        """A row for each example, in their order."""
+    def predict(self, examples: Sequence[Any], top_k: int = 1) -> list[dict[str, Any]]:
+        """A row for each example, in their order. With `top_k`, its `alternatives` are the rest."""
+
+    def search(
+        self, examples: Sequence[Any], documents: Documents, top_k: int
+    ) -> list[dict[str, Any]]:
+        """The rows of `predict`, for questions whose passage is anywhere in the documents."""
+
+    def describe(self) -> str:
+        """What it is, in a line."""
+
+    def outcome(self, example: Any, row: Mapping[str, Any]) -> dict[str, Any]:
+        """An example with its label beside its row of `evaluate`, for a person to read."""
 
     def evaluate(self, examples: Sequence[Any]) -> Evaluation:
         """Its scores on labelled examples."""
@@ -47,11 +59,19 @@ class Model(Protocol):
 
     def sample_request(self) -> dict[str, str]: ...
 
-    def read_labelled(self, data: str, splits: Sequence[str], files: FileOptions) -> list[Any]:
+    def read_labelled(
+        self, data: str, splits: Sequence[str], files: FileOptions, task: str | None = None
+    ) -> list[Any]:
         """The examples in a user's files. A task gives the first of `splits` that it has."""
 
     def read_unlabelled(
-        self, data: str, given: Mapping[str, str], split: str, files: FileOptions
+        self,
+        data: str,
+        given: Mapping[str, str],
+        split: str,
+        files: FileOptions,
+        *,
+        passages: bool = True,
     ) -> Iterable[Any]:
         """The same without labels. `given` has the fields of a request that came beside `data`."""
 
@@ -60,3 +80,6 @@ class Model(Protocol):
 
     def export(self, folder: Path) -> list[str]:
         """Writes plain transformers folders inside `folder`, and gives their names."""
+
+    def export_onnx(self, folder: Path, *, int8: bool) -> None:
+        """Writes a folder whose predict.py runs without torch."""

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fsqa.answering.decoding import Answer, Decoding
+from fsqa.answering.windows import Window, cut_windows
 from fsqa.data.examples import Seen
 from fsqa.data.questions import Reading, read_questions
 from fsqa.data.splits import Split, Splits, load_splits
@@ -21,10 +23,8 @@ from fsqa.folders import locate
 from fsqa.models import FindBase, Model
 from fsqa.models.loading import load_saved
 from fsqa.models.multitask.model import MultitaskModel, load_encoder
-from fsqa.models.qa.answers import Answer, Decoding, find_answers
 from fsqa.models.qa.model import QaModel, plain_reader
-from fsqa.models.qa.reader import Base, Reader, load_base
-from fsqa.models.qa.windows import Window, cut_windows
+from fsqa.models.qa.reader import Base, Reader, find_answers, load_base
 from fsqa.params import FileOptions, QaData, Windowing
 from fsqa.params.types import require_hub_name
 

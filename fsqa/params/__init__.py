@@ -131,7 +131,8 @@ class FileOptions(Strict):
 
     @model_validator(mode="after")
     def _known_columns(self) -> Self:
-        known = ("question", "context", "answer", "answer_start", "id", "domain", "is_impossible")
+        known = ["question", "context", "answer", "answer_start", "id", "domain", "is_impossible"]
+        known += ["text", "text_pair", "label"]
         for name, column in self.named_columns().items():
             if name not in known:
                 raise ValueError(f"columns: there is no {name!r}; {suggest(name, known)}")

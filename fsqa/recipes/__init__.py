@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fsqa import params
+from fsqa.data.tables import with_tables_stored
 from fsqa.errors import require_known
 from fsqa.params.types import Strict
+from fsqa.results import Results
 
 if TYPE_CHECKING:
     from fsqa.models.cache import ModelCache
@@ -29,8 +31,9 @@ def load_recipe(name: str, cache: "ModelCache | None" = None) -> "BuiltIn[Any]":
 def run_recipe(name: str, values: dict[str, Any]) -> dict[str, Any]:
     """One run on its own. Gives its `run_id`, `params` and `metrics`."""
     require_known("entry_point", name, RECIPES)
-    parsed = RECIPES[name][0].parse(values)  # A mistake is reported before the slow imports.
+    # A mistake is reported before the slow imports.
+    parsed = RECIPES[name][0].parse(with_tables_stored(values))
     from fsqa.recipes.execution import execute
 
     recipe = load_recipe(name)
-    return execute(recipe, recipe.prepare(parsed)).run.summary()
+    return Results(execute(recipe, recipe.prepare(parsed)).run.summary())

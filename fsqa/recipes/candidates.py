@@ -8,7 +8,7 @@ from fsqa.data.splits import Split, Splits, labelled, require_routable
 from fsqa.engine.devices import choose_runtime
 from fsqa.errors import InputError
 from fsqa.models.cache import ModelCache
-from fsqa.models.qa.ensemble import Expert
+from fsqa.models.qa.expert import Expert
 from fsqa.models.qa.mixture import Mixture
 from fsqa.models.qa.model import QaModel
 from fsqa.params import ComposeParams, QaData

@@ -13,8 +13,8 @@ from fsqa.engine.task import Evaluation
 from fsqa.errors import InputError
 from fsqa.models.cache import ModelCache
 from fsqa.models.qa.baselines import score_best_sentences
-from fsqa.models.qa.ensemble import Baseline, Expert
-from fsqa.models.qa.gate import LearnedGate
+from fsqa.models.qa.expert import Baseline, Expert
+from fsqa.models.qa.gate import fitted_gate
 from fsqa.models.qa.mixture import Mixture, base_expert
 from fsqa.models.qa.model import QaModel
 from fsqa.models.qa.scores import best_null_threshold, score_answers, summarise
@@ -103,12 +103,15 @@ class ComposeMoe(BuiltIn[ComposeParams]):
             )
 
         train = [e for c in candidates for e in read_examples(c.run, "train") if e.domain in routes]
-        gate = LearnedGate.fitted(list(dict.fromkeys(train)))
+        gate = fitted_gate(list(dict.fromkeys(train)))
         model = QaModel(base, windowing, routes, fallback, prepared.seen, params.gate, gate)
+        model = model.with_experts(
+            lambda expert: expert.calibrated([r for r in rows if routes[r["domain"]] is expert])
+        )
         log_model(run, model)
         run.log_table(CANDIDATES, table)
+        log_examples(run, "dev", dev.examples)
         if prepared.out_of_fold:
-            log_examples(run, "dev", dev.examples)
             run.set_tags({OUT_OF_FOLD: candidates[0].run.tags[OUT_OF_FOLD]})
         else:
             run.log_metrics({"gate/dev_accuracy": _routed_rightly(model, dev.examples)})

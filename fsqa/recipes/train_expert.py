@@ -3,6 +3,8 @@
 from dataclasses import replace
 from itertools import islice
 
+from fsqa.answering.decoding import Answer, Decoding
+from fsqa.answering.windows import cut_windows, fitted_budget
 from fsqa.data.splits import Split, Splits, first_examples
 from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
@@ -10,9 +12,8 @@ from fsqa.engine.loop import TRAIN_METRICS
 from fsqa.engine.task import Evaluation
 from fsqa.engine.trunk_cache import TrunkCache
 from fsqa.errors import require_known
-from fsqa.models.qa.answers import Answer, Decoding
 from fsqa.models.qa.baselines import score_best_sentences
-from fsqa.models.qa.ensemble import Baseline, Expert
+from fsqa.models.qa.expert import Baseline, Expert
 from fsqa.models.qa.gate import gate_sample
 from fsqa.models.qa.lengths import answer_lengths, fitted_prior, up_to, usual_limit
 from fsqa.models.qa.model import QaModel
@@ -24,7 +25,6 @@ from fsqa.models.qa.scores import (
     score_with_fitted_threshold,
 )
 from fsqa.models.qa.task import QaTask
-from fsqa.models.qa.windows import cut_windows, fitted_budget
 from fsqa.params import ExpertParams, Hardware, Windowing
 from fsqa.recipes.augment import augment_examples
 from fsqa.recipes.cross_validation import Setup
@@ -88,7 +88,15 @@ class TrainExpert(Trainer[ExpertParams]):
             weights = base.reader.variant(reader.encoder.frozen, best.tensors)
             stored = ((trial and trial.baseline) or self.baseline(prepared)).reader
             baseline = Baseline.from_json(stored) if stored else None
-            expert = Expert(name, weights, decoding, run.id, domains, baseline, untrained)
+            expert = Expert(
+                name,
+                decoding,
+                reader=weights,
+                run_id=run.id,
+                trained_on=domains,
+                baseline=baseline,
+                untrained=untrained,
+            ).calibrated(best.report.dev.rows)
             log_examples(run, "train", gate_sample(splits.train.examples))
             return QaModel(base, params, {}, expert, splits.seen)
 
@@ -122,7 +130,7 @@ class TrainExpert(Trainer[ExpertParams]):
         reader = base.reader.variant(base.reader.encoder.frozen)
         reader.encoder.cache = TrunkCache()
         reader.encoder.runtime = choose_runtime(Hardware(device=params.device))
-        return QaModel(base, params, {}, Expert(BASE, reader, self._decoding(params, None)))
+        return QaModel(base, params, {}, Expert(BASE, self._decoding(params, None), reader=reader))
 
     def base(self, params: ExpertParams) -> Base:
         return self.cache.base(params.model, choose_runtime(params))

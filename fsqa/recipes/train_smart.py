@@ -97,6 +97,7 @@ class TrainSmart(Trainer[SmartParams]):
 
         def model_of(best: BestEpoch) -> MultitaskModel:
             trained = start.variant(frozen, best.tensors)
+            trained.heads = [head.calibrated(best.report.dev.rows) for head in trained.heads]
             trained.seen = reduce(or_, (task.seen for task in tasks.values()))
             return trained
 

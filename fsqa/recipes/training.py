@@ -131,6 +131,7 @@ class Trainer(BuiltIn[T]):
             run.set_tags({_TESTED_ON: tests})
 
     def _test(self, prepared: Prepared[T], run: Run, model: Model) -> None:
+        log_examples(run, "dev", prepared.examples("dev"))
         if examples := prepared.examples("test"):
             log_data(run, prepared.splits("test"))
             log_test(run, model, examples, self.cache.base_finder(choose_runtime(prepared.params)))

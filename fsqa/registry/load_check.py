@@ -15,7 +15,7 @@ from fsqa.folders import PACKAGE
 from fsqa.models.loading import load_saved
 from fsqa.params import Hardware
 from fsqa.processes import receive_job, run_child
-from fsqa.serving.requests import answer_requests
+from fsqa.serving.requests import answer_requests, read_requests
 
 # What Python and torch need to start. Tokens and passwords are not passed on.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "SYSTEMROOT", "OMP_NUM_THREADS")
@@ -35,4 +35,4 @@ def load_failure(folder: Path, requests: list[dict[str, Any]]) -> str | None:
 if __name__ == "__main__":
     given = receive_job(lambda: os._exit(1))
     model = load_saved(Path(given["folder"]), choose_runtime(Hardware(device="cpu")))
-    assert model and answer_requests(model, given["requests"])
+    assert model and answer_requests(model, read_requests(model, given["requests"]))

@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory
 import mlflow.pyfunc
 from mlflow import entities
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
+from fsqa.answering.options import OPTION_NAMES
 from fsqa.folders import PACKAGE
 from fsqa.models import Model
 from fsqa.tracking import store
@@ -20,7 +21,7 @@ from fsqa.tracking.weights import MODEL_ID, find_version
 
 _REQUIREMENTS = (
     "huggingface-hub lazy-loader mlflow numpy pandas platformdirs psutil pydantic safetensors "
-    "tokenizers pyyaml scikit-learn scipy torch transformers pystemmer sentencex"
+    "tokenizers pyyaml scikit-learn scipy torch transformers pystemmer sentencex mmh3"
 )
 
 
@@ -36,9 +37,12 @@ set_model(FsqaModel())
 def _signature(model: Model) -> ModelSignature:
     inputs = [ColSpec("string", name) for name in model.required_fields]
     # Of any type, since ids may be numbers, and pandas makes a blank column one of floats.
-    inputs += [ColSpec(AnyType(), name, required=False) for name in (model.optional_field, "id")]
+    optional = (*model.optional_fields, "id", *OPTION_NAMES)
+    inputs += [ColSpec(AnyType(), name, required=False) for name in optional]
     outputs = [ColSpec(kind or AnyType(), name) for name, kind in model.output_types.items()]
-    return ModelSignature(Schema([*inputs]), Schema([*outputs]))
+    outputs.append(ColSpec(AnyType(), "alternatives", required=False))
+    params = [ParamSpec("top_k", "long", 1), ParamSpec("min_confidence", "double", 0.0)]
+    return ModelSignature(Schema([*inputs]), Schema([*outputs]), ParamSchema(params))
 
 
 @store.as_default()

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from fsqa import folders
 from fsqa.data.examples import digest
+from fsqa.data.tables import Data, stored
 from fsqa.engine.devices import Runtime, choose_runtime
 from fsqa.errors import InputError, describe, is_outage
 from fsqa.models.cache import ModelCache
@@ -34,7 +34,7 @@ from fsqa.registry.versions import (
     run_of,
     versions_of,
 )
-from fsqa.serving.evaluate import load_model
+from fsqa.serving.evaluate import open_model
 from fsqa.stats.comparison import Rows, compare, over_silence, paired
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run
@@ -51,7 +51,7 @@ def register_model(run_id: str, name: str) -> dict[str, Any]:
     """Registers a run's model, with its base inside it, as the `challenger` of `name`."""
     store.require_writable()
     if not has_model(run := Run(run_id)):
-        log_model(run, load_model(run_id, device="cpu"))
+        log_model(run, open_model(run_id, device="cpu"))
     write_card(name, version := add_version(run, name))
     return {"run_id": run_id, "name": name, "version": version}
 
@@ -59,7 +59,7 @@ def register_model(run_id: str, name: str) -> dict[str, Any]:
 def promote_model(
     name: str,
     version: int | None = None,
-    data: str | Path | None = None,
+    data: Data | None = None,
     *,
     force: bool = False,
     reason: str | None = None,
@@ -77,7 +77,7 @@ def promote_model(
     if force != bool(reason and reason.strip()):
         raise InputError("--force and --reason go together: a forced promotion has to say why")
     with _lock(name):
-        aliases = aliases_of(name)
+        aliases, data = aliases_of(name), stored(data)
         uri = f"models:/{name}@{CHALLENGER}" if version is None else f"models:/{name}/{version}"
         candidate, champion = find_version(uri), aliases.get(CHAMPION)
         number = int(candidate.version)

@@ -1,11 +1,11 @@
 """A model over HTTP, on the loopback address."""
 
+import asyncio
 import json
 import logging
 from pathlib import Path
 from typing import Any
 
-import anyio
 import uvicorn
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -19,12 +19,15 @@ from fsqa.errors import InputError, describe
 from fsqa.models import Model
 from fsqa.params import Gate
 from fsqa.processes import HOST, bound_socket
-from fsqa.serving.evaluate import load_model
-from fsqa.serving.requests import answer_requests
+from fsqa.serving.batching import Batcher
+from fsqa.serving.evaluate import open_model
+from fsqa.serving.requests import read_requests
 
 log = logging.getLogger(__name__)
 
 BODY_BYTES = 32 * 2**20
+MOST_ROWS, MOST_CHARACTERS = 5_000, 2_000_000
+_WRAPPERS = ("dataframe_records", "dataframe_split", "instances", "inputs")
 
 
 def serve_model(
@@ -39,16 +42,17 @@ def serve_model(
     """Answers POST /invocations on 127.0.0.1 until it is interrupted. See `load_model`."""
     with bound_socket(port) as socket:
         app = application(
-            load_model(model, gate, abstain=abstain, device=device, precision=precision)
+            open_model(model, gate, abstain=abstain, device=device, precision=precision)
         )
         socket.listen()
         log.info("serving %s at http://%s:%d/invocations", model, *socket.getsockname())
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([socket])
+        # When it stops, the requests that are still running are dropped.
+        config = uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1)
+        uvicorn.Server(config).run([socket])
 
 
 def application(model: Model) -> Starlette:
-    # The model fills every core by itself, so requests take turns.
-    turn = anyio.CapacityLimiter(1)
+    answers = Batcher(model)
 
     async def invoke(request: Request) -> JSONResponse:
         body = bytearray()
@@ -57,8 +61,23 @@ def application(model: Model) -> Starlette:
             if len(body) > BODY_BYTES:
                 return JSONResponse({"error": f"the body is over {BODY_BYTES:,} bytes"}, 413)
         try:
-            rows = _requests(body)
-            rows = await anyio.to_thread.run_sync(answer_requests, model, rows, limiter=turn)
+            rows, params = _requests(body)
+            texts = (v for row in rows if isinstance(row, dict) for v in row.values())
+            characters = sum(len(text) for text in texts if isinstance(text, str))
+            if len(rows) > MOST_ROWS or characters > MOST_CHARACTERS:
+                limit = f"{MOST_ROWS:,} rows and {MOST_CHARACTERS:,} characters of text"
+                return JSONResponse({"error": f"a request may hold {limit}; send it in parts"}, 413)
+            work = asyncio.create_task(answers.get(read_requests(model, rows, params), characters))
+            # With the body read, the only message left is that the client has gone.
+            gone = asyncio.ensure_future(request.receive())
+            try:
+                await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                gone.cancel()
+                dropped = work.cancel()
+            if dropped:
+                return JSONResponse({"error": "the client left"}, 499)
+            rows = work.result()
         except InputError as error:
             return JSONResponse({"error": str(error)}, 400)
         except Exception as error:
@@ -76,17 +95,20 @@ def application(model: Model) -> Starlette:
     return Starlette(routes=routes, middleware=[hosts])
 
 
-def _requests(body: bytearray) -> list[Any]:
-    """One row, a list of rows, or any of the JSON forms that `mlflow models serve` takes."""
+def _requests(body: bytearray) -> tuple[list[Any], dict[str, Any]]:
+    """The rows and params of one row, a list, or any JSON that `mlflow models serve` takes."""
     try:
         value = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not valid JSON: {error}") from None
-    for wrapper in ("dataframe_records", "dataframe_split", "instances", "inputs"):
-        if isinstance(value, dict) and wrapper in value:
-            value = value[wrapper]
+    params: dict[str, Any] = {}
+    if isinstance(value, dict):
+        if not isinstance(params := value.pop("params", None) or {}, dict):
+            raise InputError('params: expected an object, such as {"top_k": 3}')
+        if wrapper := next((name for name in _WRAPPERS if name in value), None):
+            value, params = value.pop(wrapper), params | value
     try:
         rows = as_rows(value)
     except ValueError as error:
         raise InputError(str(error)) from None
-    return rows if isinstance(rows, list) else [rows]
+    return rows if isinstance(rows, list) else [rows], params

@@ -13,10 +13,12 @@ import yaml
 from fsqa.data.examples import digest
 from fsqa.data.files import bare_name
 from fsqa.data.splits import Split, load_labelled
+from fsqa.data.tables import Data, stored
 from fsqa.engine.devices import choose_runtime
 from fsqa.errors import InputError
 from fsqa.params import Hardware, TrainData
 from fsqa.params.types import DEFAULT_MODELS, split_paths
+from fsqa.results import Results
 from fsqa.study.run import run_study
 from fsqa.study.spec import Spec, apply_override
 
@@ -31,10 +33,10 @@ _HEADER = "# Written by `fsqa fit` ({mark}). Edit it as you like, then: fsqa stu
 
 
 def fit(
-    data: str | Path | Sequence[str | Path],
+    data: Data,
     name: str | None = None,
     *,
-    test: str | Path | None = None,
+    test: Data | None = None,
     models: Sequence[str | Path] = (),
     max_latency: float | None = None,
     time: str | float | None = None,
@@ -47,7 +49,7 @@ def fit(
     the bases to choose among, within `max_latency` milliseconds a question. `time` limits the
     search, as in "30m", and `overrides` are `KEY=VALUE` texts that change the study.
     """
-    files = TrainData.parse({"train": data}).train
+    files, test = TrainData.parse({"train": stored(data)}).train, stored(test)
     name = name or re.sub(r"[^\w.-]+|^[.-]", "_", bare_name(split_paths(files)[0]))[:100]
     settings = _settings(name, files, test, models, max_latency, time, overrides)
     path = Path(f"{Spec.parse(settings).name}.yaml")
@@ -78,7 +80,7 @@ def fit(
         settings.get("timeout"),
     )
     try:
-        return run_study(path) | {"file": str(path)}
+        return Results(run_study(path), file=str(path))
     except InputError:
         if earlier:  # It still describes the study of that name.
             path.write_text(earlier, encoding="utf-8")

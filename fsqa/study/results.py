@@ -6,6 +6,7 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from fsqa.errors import require_known
+from fsqa.results import Results
 from fsqa.stats.comparison import Rows, over_silence
 from fsqa.stats.wording import BASE
 from fsqa.study.corrected import UNCORRECTED, baseline_of, estimates, overall
@@ -82,7 +83,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
     model = Run(metadata.model["run_id"]) if metadata.model else None
     model = model if model and model.exists else None
     dev, test = (kept_scores(model, split) if model else [] for split in ("dev", "test"))
-    return {
+    results = {
         "study": metadata.name,
         "run_id": metadata.run_id,
         "entry_point": metadata.entry_point,
@@ -110,6 +111,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
         "over_never_answering": over_silence(test),
         "promotion": metadata.promotion,
     }
+    return Results(results)
 
 
 def _base_kept(model: Run | None, best: dict[str, Any]) -> list[str]:

@@ -8,6 +8,7 @@ from fsqa.data.examples import Example
 from fsqa.data.texts import TextExample
 from fsqa.stats.comparison import Rows, compare, paired
 from fsqa.tracking.runs import Run
+from fsqa.tracking.weights import find_version
 
 STUDY_RESULTS = "results.json"
 REPLACEMENTS = "replacements.json"
@@ -80,6 +81,12 @@ def read_examples(run: Run, use: str) -> list[Any]:
     if passages := stored["passages"]:
         return [Example(**row | {"context": passages[row["context"]]}) for row in rows]
     return [TextExample(**row) for row in rows]
+
+
+def model_examples(name: str, use: str) -> list[Any]:
+    """`read_examples` for a run id or a `models:/` address."""
+    run = Run(str(find_version(name).run_id) if name.startswith("models:/") else name)
+    return read_examples(run, use) if run.is_stored else []
 
 
 def _frozen(value: Any) -> Any:

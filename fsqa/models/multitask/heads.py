@@ -1,7 +1,7 @@
 """The tasks' heads, side by side in one linear layer: their losses and their scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, mode, pstdev
 from typing import Any
 
@@ -9,11 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fsqa.answering.calibration import Weights, fitted_weights, logistic, logit
 from fsqa.data.texts import Label, TaskData
 from fsqa.engine.smart import symmetric_kl
 
 # The logit of another task's column: no probability, yet finite.
 _ELSEWHERE = -1e9
+# Probabilities nearer to 0 or 1 than this are not told apart.
+_LEAST = 1e-4
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,44 @@ class Head:
     deviation: float = 1.0
     # The best guess without reading the text.
     usual: Label = field(default=0, compare=False)
+    # The training data's columns of the text, the pair (or "") and the label.
+    columns: Sequence[str] = field(default=(), compare=False)
+    # The intercept and slope that take a label's log odds to those of its being right.
+    calibration: Weights = field(default=(0.0, 1.0), compare=False)
 
     @classmethod
     def fitted(cls, task: str, data: TaskData) -> "Head":
+        first, second, *_ = *data.spec.text, ""
+        head = cls(task, len(data.spec.text), [], columns=[first, second, data.spec.label])
         values: list[Any] = [example.label for example in data.train.examples]
         if data.spec.kind == "regression":
             mean = fmean(values)
-            return cls(task, len(data.spec.text), [], mean, pstdev(values) or 1.0, mean)
+            return replace(head, mean=mean, deviation=pstdev(values) or 1.0, usual=mean)
         labels = sorted(set(values), key=lambda label: (isinstance(label, str), label))
-        return cls(task, len(data.spec.text), labels, usual=mode(values))
+        return replace(head, labels=labels, usual=mode(values))
+
+    def calibrated(self, rows: Sequence[Mapping[str, Any]]) -> "Head":
+        """Platt scaling, on the dev or out-of-fold rows of any tasks."""
+        own = [row for row in rows if row["task"] == self.task and self.labels]
+        odds = [[logit(row["score"], _LEAST)] for row in own]
+        right = [float(row["prediction"] == row["label"]) for row in own]
+        return replace(self, calibration=fitted_weights(odds, right, (0.0, 1.0)))
+
+    def ranked(self, outputs: Sequence[float], count: int) -> list[dict[str, Any]]:
+        """Its `count` best predictions, from its own columns of `Columns.shares`.
+
+        The runners-up share what confidence the best one leaves, as they share the probability.
+        """
+        if not self.labels:
+            return [{"prediction": self.label(outputs[0]), "score": None, "confidence": None}]
+        best, *others = sorted(range(len(outputs)), key=lambda at: -outputs[at])
+        sure = max(logistic(self.calibration, [logit(outputs[best], _LEAST)]), 1 / len(outputs))
+        rest = (1 - sure) / (sum(outputs[at] for at in others) or 1)
+        return [
+            {"prediction": self.labels[at], "score": outputs[at]}
+            | {"confidence": sure if at == best else min(rest * outputs[at], sure)}
+            for at in (best, *others)[:count]
+        ]
 
     @property
     def width(self) -> int:
@@ -72,10 +104,14 @@ class Columns:
         return torch.where(self._classifies[tasks], kl, self._values(outputs - others, tasks) ** 2)
 
     def predictions(self, outputs: Tensor, tasks: Tensor) -> Tensor:
-        """[B, (the predicted target, its probability)]."""
-        probability, column = self._logits(outputs, tasks).softmax(1).max(1)
-        classes, values = column - self._first[tasks], self._values(outputs, tasks)
-        return torch.stack([torch.where(self._classifies[tasks], classes, values), probability], 1)
+        """[B]: the predicted targets."""
+        classes = self._logits(outputs, tasks).argmax(1) - self._first[tasks]
+        return torch.where(self._classifies[tasks], classes, self._values(outputs, tasks))
+
+    def shares(self, outputs: Tensor, tasks: Tensor) -> Tensor:
+        """The outputs, with a classifier's made into probabilities."""
+        probabilities = self._logits(outputs, tasks).softmax(1)
+        return torch.where(self._classifies[tasks, None], probabilities, outputs)
 
     def _logits(self, outputs: Tensor, tasks: Tensor) -> Tensor:
         return outputs.masked_fill(~self._own[tasks], _ELSEWHERE)

@@ -3,31 +3,45 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import AutoModel
+from transformers import AutoModel, PreTrainedModel
 
-from fsqa.data.columns import mended, text_of
-from fsqa.data.examples import Seen
-from fsqa.data.texts import TextExample, load_split, read_tasks, read_texts, require_labels
+from fsqa.answering.tokens import Tokens
+from fsqa.data.columns import text_of
+from fsqa.data.documents import Documents
+from fsqa.data.examples import Seen, mended
+from fsqa.data.files import list_files
+from fsqa.data.texts import (
+    TextExample,
+    is_tasks_file,
+    load_split,
+    read_tasks,
+    read_texts,
+    require_labels,
+    table_columns,
+)
 from fsqa.engine.cpu_layers import CheapDropout
 from fsqa.engine.devices import Runtime, upload
 from fsqa.engine.encoder import Encoder, wrap_encoder
 from fsqa.engine.manifest import read_seen, reading, write_manifest
 from fsqa.engine.network import Network
-from fsqa.engine.packing import Pack, Tokens
+from fsqa.engine.packing import Pack
 from fsqa.engine.pretrained import Pretrained, load_pretrained, load_tokenizer, save_pretrained
 from fsqa.engine.stock import require_stock_outputs
 from fsqa.engine.task import Evaluation
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError, require_known
 from fsqa.models import FindBase
+from fsqa.models.multitask.export import model_card, stock_classifier
 from fsqa.models.multitask.heads import Columns, Head, score_rows
 from fsqa.params import FileOptions, Gate
+from fsqa.params.tasks import TaskSpec
 from fsqa.stats.comparison import Rows
 from fsqa.stats.wording import USUAL_LABEL
 
@@ -72,13 +86,14 @@ def usual_label_rows(
 
 class MultitaskModel(Network):
     kind: ClassVar[str] = "multitask"
-    required_fields: ClassVar[tuple[str, str]] = ("task", "text")
-    optional_field: ClassVar[str] = "text_pair"
+    required_fields: ClassVar[tuple[str, ...]] = ("text",)
+    optional_fields: ClassVar[tuple[str, ...]] = ("task", "text_pair")
     output_types: ClassVar[dict[str, str | None]] = {
         "id": "string",
         "task": "string",
         "prediction": None,
         "score": "double",
+        "confidence": "double",
     }
 
     def __init__(
@@ -99,7 +114,11 @@ class MultitaskModel(Network):
         """[B, all heads' widths]."""
         return self.head(self.encoder.top(hidden, pack, pack.starts))
 
-    def head_of(self, task: str) -> Head:
+    def head_of(self, task: str | None) -> Head:
+        """A model with one task needs no name for it."""
+        if not task and len(self.heads) > 1:
+            raise InputError(f"task: the model has several; choose from {', '.join(self.tasks)}")
+        task = task or self.heads[0].task
         require_known("task", task, self.tasks)
         return self.heads[self.tasks[task]]
 
@@ -125,15 +144,28 @@ class MultitaskModel(Network):
             log.warning("%d of %d texts were cut to %d tokens", cut, len(examples), self.max_length)
         return sequences
 
-    def predict(self, examples: Sequence[TextExample]) -> list[dict[str, Any]]:
-        """`score` is the label's probability, and None for regression."""
-        return self._rows(examples, self._run(examples, self.tokenize(examples)))
+    def describe(self) -> str:
+        return f"{self.encoder.model.config.model_type}, trained for {', '.join(self.tasks)}"
+
+    def predict(self, examples: Sequence[TextExample], top_k: int = 1) -> list[dict[str, Any]]:
+        """`score` is the label's probability, and `confidence` that calibrated."""
+        return self._rows(examples, self.tokenize(examples), top_k)
+
+    def search(self, examples: Sequence[Any], documents: Documents, top_k: int) -> NoReturn:
+        raise InputError(
+            "documents: only a reader answers from documents, and this is a classifier"
+        )
+
+    def outcome(self, example: TextExample, row: Mapping[str, Any]) -> dict[str, Any]:
+        texts = dict(zip(("text", "text_pair"), (*example.texts, ""), strict=False))
+        found = {name: row[name] for name in ("label", "prediction", "confidence")}
+        return {"id": example.id, "task": example.task} | texts | found
 
     def evaluate(
         self, examples: Sequence[TextExample], sequences: Sequence[Tokens] | None = None
     ) -> Evaluation:
         """`sequences` are the examples' tokens, where the caller has them."""
-        found = self._rows(examples, self._run(examples, sequences or self.tokenize(examples)))
+        found = self._rows(examples, sequences or self.tokenize(examples))
         rows = [r | {"label": e.label, "key": e.key} for r, e in zip(found, examples, strict=True)]
         return Evaluation(score_rows(self.heads, rows), rows)
 
@@ -156,17 +188,18 @@ class MultitaskModel(Network):
     def example(self, request: Mapping[str, Any], default_id: str) -> TextExample:
         fields = ("task", "text", "text_pair", "id")
         task, text, pair, name = (mended(text_of(request.get(key), key)) for key in fields)
-        return TextExample(task, (text, pair) if pair else (text,), id=name or default_id)
+        texts = (text, pair) if pair else (text,)
+        return TextExample(self.head_of(task).task, texts, id=name or default_id)
 
     def sample_request(self) -> dict[str, str]:
         pair = "A test." if self.heads[0].texts == 2 else ""
         return {"task": self.heads[0].task, "text": "A test.", "text_pair": pair}
 
     def read_labelled(
-        self, data: str, splits: Sequence[str], files: FileOptions
+        self, data: str, splits: Sequence[str], files: FileOptions, task: str | None = None
     ) -> list[TextExample]:
         examples = []
-        for name, spec in read_tasks(data).items():
+        for name, spec in self._specs(data, task, files).items():
             use = next((use for use in splits if getattr(spec, use)), splits[0])
             split, labels = load_split(name, spec, use), self.head_of(name).labels
             if bool(labels) != (spec.kind == "classification"):
@@ -177,25 +210,59 @@ class MultitaskModel(Network):
         return examples
 
     def read_unlabelled(
-        self, data: str, given: Mapping[str, str], split: str, files: FileOptions
+        self,
+        data: str,
+        given: Mapping[str, str],
+        split: str,
+        files: FileOptions,
+        *,
+        passages: bool = True,
     ) -> Iterable[TextExample]:
         if given.keys() - {"task"}:
             raise InputError("for a multitask model give either --data, or --task and --text")
-        tasks = read_tasks(data)
-        for name in (names := list(given.values() or tasks)):
-            self.head_of(name)
-            require_known(f"{data}: tasks", name, tasks)
-        return (example for name in names for example in read_texts(name, tasks[name], split))
+        tasks = self._specs(data, given.get("task"), files)
+        return (
+            example for name, spec in tasks.items() for example in read_texts(name, spec, split)
+        )
+
+    def _specs(self, data: str, task: str | None, files: FileOptions) -> dict[str, TaskSpec]:
+        """From a tasks file, or for a plain table of one task's texts."""
+        if is_tasks_file(data) or data.startswith("{"):
+            tasks = read_tasks(data)
+            for name in (names := [task] if task else list(tasks)):
+                self.head_of(name)
+                require_known(f"{data}: tasks", name, tasks)
+            return {name: tasks[name] for name in names}
+        head = self.head_of(task)
+        columns, _ = table_columns(list_files(data)[0], files, head.columns)
+        spec = dict.fromkeys(("train", "dev", "test"), data) | {
+            "kind": "classification" if head.labels else "regression",
+            "text": [columns.get(part, part) for part in ("text", "text_pair")[: head.texts]],
+            "label": columns.get("label", "label"),
+            "encoding": files.encoding,
+        }
+        return {head.task: TaskSpec.parse(spec)}
 
     def save(self, folder: Path, *, standalone: bool = True) -> None:
-        save_pretrained(self.encoder.model, self.tokenizer, folder / "encoder")
+        self._save(self.encoder.model, folder)
+
+    def _save(self, encoder: PreTrainedModel, folder: Path) -> None:
+        save_pretrained(encoder, self.tokenizer, folder / "encoder")
         save_file(self.head.state_dict(), folder / "heads.safetensors")
         content = {"heads": [asdict(head) for head in self.heads], "max_length": self.max_length}
         write_manifest(folder, self.kind, content, self.seen)
 
     def export(self, folder: Path) -> list[str]:
-        self.save(folder)
+        classifier = (
+            stock_classifier(self, self.tokenizer, self.heads[0]) if len(self.heads) == 1 else None
+        )
+        self._save(classifier or self.encoder.model, folder)
+        text = model_card(self.heads, self.max_length, is_classifier=bool(classifier))
+        (folder / "encoder/README.md").write_text(text, encoding="utf-8")
         return ["encoder"]
+
+    def export_onnx(self, folder: Path, *, int8: bool) -> None:
+        raise InputError("--format onnx is for readers; a classifier takes --format transformers")
 
     @classmethod
     def load(cls, folder: Path, manifest: dict[str, Any], runtime: Runtime) -> Self:
@@ -208,19 +275,18 @@ class MultitaskModel(Network):
         model.seen = read_seen(folder)
         return model
 
-    def _run(self, examples: Sequence[TextExample], sequences: Sequence[Tokens]) -> list[Any]:
-        device = self.encoder.runtime.device
-        tasks = upload([self.tasks[example.task] for example in examples], device)
-        found = torch.empty(len(examples), 2, device=device)
+    def _rows(
+        self, examples: Sequence[TextExample], sequences: Sequence[Tokens], top_k: int = 1
+    ) -> list[dict[str, Any]]:
+        device, places = self.encoder.runtime.device, [self.tasks[e.task] for e in examples]
+        edges = [0, *accumulate(head.width for head in self.heads)]
+        tasks, found = upload(places, device), torch.empty(len(examples), edges[-1], device=device)
         for indices, outputs in self.infer(sequences, "classifying"):
-            rows = upload(indices, device)
-            found[rows] = self.columns.predictions(outputs, tasks[rows])
-        return found.tolist()
-
-    def _rows(self, examples: Sequence[TextExample], found: list[Any]) -> list[dict[str, Any]]:
-        heads = (self.head_of(example.task) for example in examples)
-        return [
-            {"id": example.id, "task": example.task, "prediction": head.label(predicted)}
-            | {"score": probability if head.labels else None}
-            for example, head, (predicted, probability) in zip(examples, heads, found, strict=True)
-        ]
+            own = upload(indices, device)
+            found[own] = self.columns.shares(outputs, tasks[own])
+        rows = []
+        for example, at, shares in zip(examples, places, found.tolist(), strict=True):
+            best, *others = self.heads[at].ranked(shares[edges[at] : edges[at + 1]], top_k)
+            row = {"id": example.id, "task": example.task} | best
+            rows.append(row | {"alternatives": others} if top_k > 1 else row)
+        return rows

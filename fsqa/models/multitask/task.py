@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fsqa.answering.tokens import Tokens
 from fsqa.data.texts import TaskData
 from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
-from fsqa.engine.packing import Tokens
 from fsqa.engine.task import Evaluation, Sample
 from fsqa.models.multitask.heads import main_metric, score_tasks
 from fsqa.models.multitask.model import MultitaskModel
@@ -58,7 +58,7 @@ class RoundRobin:
 
     def observe(self, outputs: Tensor, samples: list[Sample]) -> None:
         tasks, targets = _targets(samples, outputs)
-        predicted = self._columns.predictions(outputs, tasks)[:, 0]
+        predicted = self._columns.predictions(outputs, tasks)
         self._seen.append(torch.column_stack([tasks, targets, predicted]))
 
     def observed(self) -> dict[str, float]:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from fsqa.answering.decoding import Answer
 from fsqa.data.examples import Example, by_domain
 from fsqa.engine.task import Evaluation
-from fsqa.models.qa.answers import Answer
-from fsqa.models.qa.ensemble import Expert
+from fsqa.models.qa.expert import Expert
 from fsqa.models.qa.mixture import Mixture, base_expert
 from fsqa.models.qa.reader import Base
 from fsqa.models.qa.scores import best_null_threshold, score_answers
@@ -30,7 +30,7 @@ def score_baseline(
         if not (expert.run_id or expert.baseline) and base is model.base:
             return expert
         decoding = expert.baseline.decoding if expert.baseline else plain.decoding
-        return Expert(BASE, plain.reader if base is model.base else base.reader, decoding)
+        return Expert(BASE, decoding, reader=plain.reader if base is model.base else base.reader)
 
     baseline = replace(model.with_experts(untrained), base=base, windowing=windowing)
     answers = baseline.answer(examples)

@@ -5,14 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fsqa.answering.decoding import FLAT, Prior
+from fsqa.answering.windows import token_span
 from fsqa.data.examples import Example
 from fsqa.engine.tokenizer import Tokenizer
-from fsqa.models.qa.windows import token_span
-
-# Added to the logits of a span of 1, 2, ... tokens. No answer is longer than the prior.
-Prior = tuple[float, ...]
-
-FLAT: Prior = (0.0,) * 30
 
 # In log(tokens), so that 10 is as near to 15 as 2 is to 3.
 _BANDWIDTH = 0.4

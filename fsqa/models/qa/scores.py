@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from fsqa.answering.decoding import Answer
+from fsqa.answering.sentences import UNSPACED
 from fsqa.data.examples import Example, text_key
 from fsqa.engine.task import Evaluation
-from fsqa.models.qa.answers import Answer
-from fsqa.models.qa.sentences import UNSPACED
 from fsqa.stats.comparison import Rows, abstention
 
 SCORES = ("f1", "em")
@@ -46,6 +46,7 @@ def score_answers(examples: Sequence[Example], answers: Sequence[Answer]) -> Eva
         | {"answer": answer.text, "start": answer.start, "end": answer.end}
         | dict(zip(SCORES, score_answer(answer.text, example.answers), strict=True))
         | {"unanswerable": example.unanswerable, "margin": answer.margin}
+        | {"expected_f1": answer.expected_f1}
         for example, answer in zip(examples, answers, strict=True)
     ]
     return summarise(rows)

@@ -1,21 +1,21 @@
 """A mixture on disk: a manifest, each expert's trained tensors, and perhaps the base."""
 
-import json
-import re
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from safetensors import numpy as numpy_files
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from fsqa.answering.answerer import settings_from_json, settings_to_json
+from fsqa.answering.decoding import Decoding
+from fsqa.answering.gate import LearnedGate
 from fsqa.engine.devices import Runtime
 from fsqa.engine.manifest import read_seen, reading, write_manifest
 from fsqa.engine.pretrained import Pretrained, save_pretrained
-from fsqa.models.qa.answers import Decoding
-from fsqa.models.qa.ensemble import Baseline, Expert
-from fsqa.models.qa.gate import LearnedGate
+from fsqa.models.qa.expert import Baseline, Expert
 from fsqa.models.qa.mixture import Mixture
 from fsqa.models.qa.reader import Base, load_base
 from fsqa.params import Windowing
@@ -37,12 +37,11 @@ def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
             save_file({k: v.detach() for k, v in expert.reader.trained().items()}, folder / weights)
         entries.append(
             {
-                "name": expert.name,
+                **settings_to_json(expert),
                 "run_id": expert.run_id,
                 "trained_on": expert.trained_on,
                 "weights": weights,
                 "frozen": expert.reader.encoder.frozen,
-                "decoding": asdict(expert.decoding),
                 "baseline": expert.baseline and expert.baseline.to_json(),
                 "untrained": expert.untrained and asdict(expert.untrained),
             }
@@ -50,16 +49,25 @@ def save_mixture(mixture: Mixture, folder: Path, *, with_base: bool) -> None:
     content = {
         "base": {"source": base.source, "revision": base.revision, "included": with_base}
         | {"decoding": asdict(base.decoding), "answers_questions": base.answers_questions},
-        "windowing": {name: getattr(mixture.windowing, name) for name in Windowing.model_fields},
         "experts": entries,
+        **routing_to_json(mixture),
+    }
+    if mixture.learned:
+        arrays = {"weights": mixture.learned.weights, "bias": mixture.learned.bias}
+        numpy_files.save_file(arrays, folder / _GATE)
+    write_manifest(folder, KIND, content, mixture.seen)
+
+
+def routing_to_json(mixture: Mixture) -> dict[str, Any]:
+    """Experts go by their place in `mixture.experts`."""
+    experts = mixture.experts
+    return {
+        "windowing": {name: getattr(mixture.windowing, name) for name in Windowing.model_fields},
         "routes": {domain: experts.index(expert) for domain, expert in mixture.routes.items()},
         "fallback": experts.index(mixture.fallback) if mixture.fallback else None,
         "gate": mixture.gate,
         "gate_domains": mixture.learned and mixture.learned.domains,
     }
-    if mixture.learned:
-        mixture.learned.save(folder / _GATE)
-    write_manifest(folder, KIND, content, mixture.seen)
 
 
 def load_mixture(
@@ -80,15 +88,14 @@ def load_mixture(
         base = replace(base, decoding=decoding, answers_questions=answers_questions)
     experts = [
         Expert(
-            entry["name"],
-            base.reader.variant(
+            **settings_from_json(entry),
+            reader=base.reader.variant(
                 entry["frozen"], entry["weights"] and _read(folder / entry["weights"])
             ),
-            Decoding.from_json(entry["decoding"]),
-            entry["run_id"],
-            entry["trained_on"],
-            entry["baseline"] and Baseline.from_json(entry["baseline"]),
-            entry["untrained"] and Decoding.from_json(entry["untrained"]),
+            run_id=entry["run_id"],
+            trained_on=entry["trained_on"],
+            baseline=entry["baseline"] and Baseline.from_json(entry["baseline"]),
+            untrained=entry["untrained"] and Decoding.from_json(entry["untrained"]),
         )
         for entry in manifest["experts"]
     ]
@@ -96,7 +103,7 @@ def load_mixture(
     fallback = None if manifest["fallback"] is None else experts[manifest["fallback"]]
     domains = manifest["gate_domains"]
     with reading(folder / _GATE) as path:
-        learned = LearnedGate.load(domains, path) if domains else None
+        learned = LearnedGate(domains, **numpy_files.load_file(path)) if domains else None
     windowing, seen = Windowing(**manifest["windowing"]), read_seen(folder)
     return Mixture(base, windowing, routes, fallback, seen, manifest["gate"], learned)
 
@@ -104,26 +111,3 @@ def load_mixture(
 def _read(path: Path) -> dict[str, Tensor]:
     with reading(path):
         return load_file(path)
-
-
-def export_experts(mixture: Mixture, folder: Path) -> list[str]:
-    """Writes each expert as a transformers folder, and experts.json to say how they are used."""
-    names = {}
-    for expert in mixture.experts:
-        name = re.sub(r"[^\w-]+", "_", expert.name)[:80]
-        while (folder / name).exists():
-            name += "_"
-        save_pretrained(expert.reader.module, mixture.base.tokenizer, folder / name)
-        names[expert] = name
-    index = {
-        "domains": {domain: names[expert] for domain, expert in mixture.routes.items()},
-        "other_domains": mixture.fallback and names[mixture.fallback],
-        "max_length": mixture.windowing.max_length,
-        "overlap": mixture.windowing.overlap,
-        "experts": {
-            name: {"max_answer_length": len(e.decoding.length_prior)} | asdict(e.decoding)
-            for e, name in names.items()
-        },
-    }
-    (folder / "experts.json").write_text(json.dumps(index, indent=2), encoding="utf-8")
-    return list(names.values())

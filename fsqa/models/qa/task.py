@@ -6,17 +6,22 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
+from fsqa.answering.decoding import Decoding
+from fsqa.answering.windows import NO_ANSWER, Window
 from fsqa.data.examples import Example
 from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.engine.smart import symmetric_kl
 from fsqa.engine.task import Evaluation, Sample
-from fsqa.models.qa.answers import Decoding, find_answers
+from fsqa.models.qa.reader import find_answers
 from fsqa.models.qa.scores import score_answers, score_with_fitted_threshold
-from fsqa.models.qa.spans import span_losses
-from fsqa.models.qa.windows import NO_ANSWER, Window
+
+
+def span_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """[B]: -(log p_start(i) + log p_end(j)) / 2, for labels [B, (i, j)]."""
+    return nn.functional.cross_entropy(logits, labels, reduction="none").mean(1)
 
 
 @dataclass

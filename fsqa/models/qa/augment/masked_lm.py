@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from transformers import AutoModelForMaskedLM
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
+from fsqa.answering.tokens import Encoded, Tokens
 from fsqa.engine.devices import Runtime
 from fsqa.engine.encoder import wrap_encoder
 from fsqa.engine.network import Network
-from fsqa.engine.packing import Pack, Tokens
+from fsqa.engine.packing import Pack
 from fsqa.engine.pretrained import Pretrained, load_pretrained, load_tokenizer
 from fsqa.engine.stock import require_stock_outputs
-from fsqa.engine.tokenizer import Encoded
 from fsqa.errors import InputError
 from fsqa.models.qa.augment.guards import is_plain_word, replaceable_words
 

@@ -1,17 +1,17 @@
 """Cutting a question and its passage into windows that fit the model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fsqa import progress
+from fsqa.answering.sentences import Sentences
+from fsqa.answering.tokens import Encoded, TextEncoder, Tokens
 from fsqa.data.examples import Example, Span
-from fsqa.engine.packing import Tokens
-from fsqa.engine.tokenizer import Tokenizer
-from fsqa.models.qa.sentences import Sentences
-from fsqa.params import Windowing
 
 MAX_QUESTION_TOKENS = 64
 NO_ANSWER = (0, 0)
@@ -21,6 +21,41 @@ _RECALL_PER_WINDOW = 0.04
 _MOST_WINDOWS = 5
 # About what a question and the special tokens take of a window.
 _QUESTION_ROOM = 48
+
+
+class WindowSizes(Protocol):
+    @property
+    def max_length(self) -> int: ...
+
+    @property
+    def overlap(self) -> int: ...
+
+
+class Passage:
+    """A text's tokens, and what is worked out from them once for all of its questions."""
+
+    def __init__(self, text: str, tokens: Encoded, breaks: Sequence[int] = ()) -> None:
+        """`breaks` are the characters at which further documents begin. No answer crosses one."""
+        self.text, self.ids, self.offsets, self._breaks = text, tokens.ids, tokens.offsets, breaks
+        self.first_tokens = self.offsets[:, 1].searchsorted(breaks, "right")
+
+    @cached_property
+    def sentences(self) -> Sentences:
+        return Sentences(self.text, self.offsets, self._breaks)
+
+    @cached_property
+    def to_word(self) -> NDArray[np.int32]:
+        """Each token's distance to the next that holds a letter or digit. All 0 if none does."""
+        characters = np.frombuffer(self.text.encode("utf-32-le", "surrogatepass"), "<U1")
+        counts = np.r_[0, np.strings.isalnum(characters).cumsum()]
+        words, tokens = np.flatnonzero(np.diff(counts[self.offsets])), np.arange(len(self.ids))
+        following = np.r_[words, np.iinfo(np.int32).max][words.searchsorted(tokens)]
+        return (following - tokens if len(words) else 0 * tokens).astype(np.int32)
+
+
+def passages_of(examples: Sequence[Example], tokenizer: TextEncoder) -> dict[str, Passage]:
+    encoded = tokenizer.encode(example.context for example in examples)
+    return {text: Passage(text, tokens) for text, tokens in encoded.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,33 +80,35 @@ class Window:
 
 def cut_windows(
     examples: Sequence[Example],
-    tokenizer: Tokenizer,
-    settings: Windowing,
+    tokenizer: TextEncoder,
+    settings: WindowSizes,
     budget: int | None = None,
     *,
     training: bool = False,
+    passages: Mapping[str, Passage] | None = None,
 ) -> list[list[Window]]:
     """Each example's windows: at least one, over its whole passage or its best `budget` tokens.
 
     Only in `training` does an example's answer have a say in which those are.
     """
     questions = tokenizer.encode(example.question.strip() for example in examples)
-    passages = tokenizer.encode(example.context for example in examples)
+    passages = passages or passages_of(examples, tokenizer)
     space = settings.max_length - tokenizer.special_count(2)
     question_cap = min(MAX_QUESTION_TOKENS, (space - settings.overlap) // 2)
-    to_words = {text: _to_word(text, tokens.offsets) for text, tokens in passages.items()}
-    sentences = cache(lambda text: Sentences(text, passages[text].offsets))
 
     def cut(example: Example) -> list[Window]:
         question = questions[example.question.strip()].ids[:question_cap]
-        passage, to_word = passages[example.context], to_words[example.context]
+        passage = passages[example.context]
         answer = token_span(passage.offsets, example.spans[0]) if example.spans else None
         read = np.arange(len(passage.ids))
         if budget and len(read) > budget:
-            read = sentences(example.context).select(example.question, budget)
+            read = passage.sentences.select(example.question, budget)
             if training and answer and not _holds(read, answer):
-                read = sentences(example.context).select(example.question, budget, answer)
-        places, ends = np.arange(len(read)), np.r_[np.flatnonzero(np.diff(read) > 1), len(read) - 1]
+                read = passage.sentences.select(example.question, budget, answer)
+        parted = np.diff(read) > 1
+        if len(passage.first_tokens):
+            parted |= np.isin(read[1:], passage.first_tokens)
+        places, ends = np.arange(len(read)), np.r_[np.flatnonzero(parted), len(read) - 1]
         to_gap, room, windows = ends[ends.searchsorted(places)] - places, space - len(question), []
         for at in range(0, max(len(read) - settings.overlap, 1), room - settings.overlap):
             part = read[at : at + room]
@@ -80,10 +117,11 @@ def cut_windows(
                 part.searchsorted(answer) + start if answer and _holds(part, answer) else NO_ANSWER
             )
             label, gaps = (int(first), int(last)), to_gap[at : at + room]
-            windows.append(Window(tokens, start, passage.offsets[part], label, to_word[part], gaps))
+            to_word = passage.to_word[part]
+            windows.append(Window(tokens, start, passage.offsets[part], label, to_word, gaps))
         return windows
 
-    return [cut(example) for example in examples]
+    return [cut(example) for example in progress.each("selecting", examples)]
 
 
 def _holds(tokens: NDArray[np.int64], answer: tuple[int, int]) -> bool:
@@ -94,30 +132,22 @@ def _holds(tokens: NDArray[np.int64], answer: tuple[int, int]) -> bool:
     )
 
 
-def fitted_budget(examples: Sequence[Example], tokenizer: Tokenizer, settings: Windowing) -> int:
+def fitted_budget(
+    examples: Sequence[Example], tokenizer: TextEncoder, settings: WindowSizes
+) -> int:
     """The budget, in whole windows, past which reading more takes in too few more answers."""
     first = settings.max_length - min(_QUESTION_ROOM, (settings.max_length - settings.overlap) // 2)
     budgets = [first + extra * (first - settings.overlap) for extra in range(_MOST_WINDOWS)]
     answerable = [example for example in examples if example.spans]
-    passages = tokenizer.encode(example.context for example in answerable)
-    sentences = cache(lambda text: Sentences(text, passages[text].offsets))
+    passages = passages_of(answerable, tokenizer)
     found = np.zeros(len(budgets))
     for example in answerable:
         offsets = passages[example.context].offsets
         if len(offsets) > first and (answer := token_span(offsets, example.spans[0])):
-            index = sentences(example.context)
+            index = passages[example.context].sentences
             found += [_holds(index.select(example.question, budget), answer) for budget in budgets]
     costs = _RECALL_PER_WINDOW * len(answerable) * np.arange(len(budgets))
     return budgets[int(np.argmax(found - costs))]
-
-
-def _to_word(text: str, offsets: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Each token's distance to the next that holds a letter or digit. All 0 if none does."""
-    characters = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<U1")
-    counts = np.r_[0, np.strings.isalnum(characters).cumsum()]
-    words, tokens = np.flatnonzero(np.diff(counts[offsets])), np.arange(len(offsets))
-    following = np.r_[words, np.iinfo(np.int32).max][words.searchsorted(tokens)]
-    return (following - tokens if len(words) else 0 * tokens).astype(np.int32)
 
 
 def token_span(offsets: NDArray[np.int32], span: Span) -> tuple[int, int] | None:

@@ -5,12 +5,12 @@ A stored model's answers depend on all of this exactly.
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import sentencex
 from numpy.typing import NDArray
-from Stemmer import Stemmer
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces: a character is a word.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -29,18 +29,28 @@ _LONGEST = 80
 
 
 def sentence_starts(text: str) -> list[int]:
+    import sentencex  # Only long passages need this and the stemmer.
+
     return [found["start_index"] for found in sentencex.get_sentence_boundaries("en", text)]
 
 
-def terms(text: str, stemmer: Stemmer) -> list[str]:
+def terms(text: str, stemmer: Any) -> list[str]:
     return stemmer.stemWords([word for word in _WORD.findall(text.casefold()) if word not in _STOP])
 
 
 class Sentences:
     """An index of one passage, whose tokens have the character `offsets`."""
 
-    def __init__(self, text: str, offsets: NDArray[np.int32]) -> None:
-        firsts = offsets[:, 1].searchsorted(sentence_starts(text), "right")
+    def __init__(self, text: str, offsets: NDArray[np.int32], breaks: Sequence[int] = ()) -> None:
+        """`breaks` are the characters at which further documents begin, if it joins several."""
+        from Stemmer import Stemmer
+
+        starts = [
+            begin + start
+            for begin, end in pairwise([0, *breaks, len(text)])
+            for start in sentence_starts(text[begin:end])
+        ]
+        firsts = offsets[:, 1].searchsorted([*starts, *breaks], "right")
         edges = [0]
         for start, end in pairwise(np.unique([0, *firsts, len(offsets)]).tolist()):
             pieces = -((start - end) // _LONGEST)
@@ -84,4 +94,6 @@ class Sentences:
             # The best sentence is read even if the budget is smaller than it.
             if not chosen[at] and (sizes[at] <= room or not chosen.any()):
                 chosen[at], room = True, room - sizes[at]
+            if room <= 0:
+                break
         return np.flatnonzero(np.repeat(chosen, sizes))
