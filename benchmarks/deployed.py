@@ -88,8 +88,9 @@ def documents(model, data, scratch):
     f1 = fmean(score_answer(row["answer"], e.answers)[0] for row, e in pairs)
     found = fmean(row["source"] == names[e.context] for row, e in pairs)
     return (
-        f"{len(asked)} questions, {len(names)} papers, {len(papers.text):,} characters: F1 {f1:.1f}, "
-        f"{found:.0%} from the right paper, {first:.1f} s for the first, then {each:.2f} s each"
+        f"{len(asked)} questions, {len(names)} papers, {len(papers.text):,} characters: "
+        f"F1 {f1:.1f}, {found:.0%} from the right paper, {first:.1f} s for the first, "
+        f"then {each:.2f} s each"
     )
 
 
@@ -109,7 +110,8 @@ def server(model, data, scratch):
             time.sleep(0.2)
     return (
         f"{alone:.1f} requests a second from one client, {together:.1f} from eight; beside the "
-        f"largest request, {len(waits)} short ones took {median(waits):.2f} s, {max(waits):.2f} s at most"
+        f"largest request, {len(waits)} short ones took {median(waits):.2f} s, "
+        f"{max(waits):.2f} s at most"
     )
 
 

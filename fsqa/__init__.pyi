@@ -25,6 +25,7 @@ from .serving.predict import predict as predict
 from .serving.predict import save_predictions as save_predictions
 from .serving.predict import stream_predictions as stream_predictions
 from .serving.server import serve_model as serve_model
+from .study.compare import compare_studies as compare_studies
 from .study.export import export_study as export_study
 from .study.fit import fit as fit
 from .study.report import report_study as report_study

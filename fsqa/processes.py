@@ -1,6 +1,7 @@
 """What fsqa asks of the operating system: process settings, child processes and ports."""
 
 import ctypes
+import gc
 import json
 import os
 import platform
@@ -25,6 +26,8 @@ def tune_process() -> None:
     Freed memory is kept for the next step, which is faster but holds the process near its peak
     size. MLflow's own messages are turned down.
     """
+    # Imports make millions of objects that never die, and by default all are searched many times.
+    gc.set_threshold(50_000)
     # oneDNN keeps a kernel per shape, and nearly every pack has a new one.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "64")

@@ -23,7 +23,6 @@ from test_resume import failing_once_at
 
 import fsqa
 from fsqa.errors import is_outage
-from fsqa.registry import promotion
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run, all_runs
 from fsqa.tracking.weights import find_saved
@@ -225,7 +224,7 @@ def test_an_output_replaces_only_an_earlier_output(quick, study_file):
 
 @pytest.fixture
 def versions(quick, monkeypatch):
-    monkeypatch.setattr(promotion, "load_failure", lambda *_: None)
+    monkeypatch.setattr("fsqa.registry.held_out.load_failure", lambda *_: None)
     for _ in range(2):
         fsqa.register_model(fsqa.train_expert(**quick | {"epochs": 0})["run_id"], "m")
 

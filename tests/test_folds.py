@@ -17,7 +17,7 @@ from fsqa.data.writers import squad_document
 from fsqa.models.qa.task import QaTask
 from fsqa.params import QaData
 from fsqa.recipes import cross_validation
-from fsqa.registry.promotion import failed_checks
+from fsqa.registry.held_out import failed_checks
 from fsqa.stats.comparison import compare, corrected_gains
 from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import kept_scores

@@ -142,7 +142,7 @@ def test_columns_can_be_named_and_a_missing_one_gets_a_suggestion():
     named = "question=frage, context=Text, ganz,answer=Antwort"
     assert read("a.csv", columns=named) == EXPECTED
     assert "did you mean 'Antwort'" in refusal(read, "a.csv", columns=named + "en")
-    assert "has no 'question'; choose from Antwort, Frage" in refusal(read, "a.csv")
+    assert "has no 'question'; choose from Frage, Text, ganz, Antwort" in refusal(read, "a.csv")
     assert "did you mean 'answer'" in refusal(fsqa.check_data, "a.csv", columns="anser=x")
 
 
@@ -244,7 +244,7 @@ BAD = {
     "line 2, column 13: not valid JSON": lines(FLAT[:1]) + '{"question": ',
     "the key 'answer' is given twice": '{"question": "Q", "answer": "A", "answer": "B"}',
     "context must be text": lines([{"question": "Q", "context": ["C"]}]),
-    "an answer needs a `text`": lines([FLAT[0] | {"answers": [{"value": "NA"}]}]),
+    "an answer needs a `text`": lines([FLAT[0] | {"answers": [{"gold": "NA"}]}]),
     "row 2: an answer was turned into the date": workbook(
         [HEADER, ("Q", "On 3 March.", datetime.date(2026, 3, 3))]
     ),
@@ -290,5 +290,7 @@ def test_data_check_counts_each_file_and_their_overlap():
         "label": "is_duplicate",
     }
     Path("tasks.yaml").write_text(json.dumps({"tasks": {"t": task}}))
+    assert "two different labels" in refusal(fsqa.check_data, "tasks.yaml")
+    Path("pairs.tsv").write_text("sentence1\tis_duplicate\na\t1\nb\t2\nc\t3\nd\t4\n")
     shown = cli("data", "check", "tasks.yaml", "train.csv", "dev.jsonl").stdout
     assert "2 examples, 0 repaired, 1 skipped" in shown and "Overlap" in shown

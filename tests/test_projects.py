@@ -9,6 +9,8 @@ import pytest
 from conftest import cli, eventually, is_gone, refusal, started
 
 import fsqa
+from fsqa.study.plan import plan_study
+from fsqa.study.storage import storage_url
 from fsqa.tracking.runs import Run, all_runs
 
 MLPROJECT = """
@@ -224,3 +226,46 @@ def test_a_projects_own_words_are_not_taken_for_an_outage(home):
     with pytest.raises(fsqa.FsqaError, match="no trial of t completed"):
         fsqa.run_study(toy_study([1]))
     assert fsqa.show_study("t")["trials"][0]["state"] == "FAIL"
+
+
+def written_study(home, choices, command="echo {word}"):
+    (folder := home / "echo").mkdir(exist_ok=True)
+    (folder / "MLproject").write_text(
+        "name: 7\nname: 8\nentry_points:\n  main:\n    parameters:\n"
+        "      word: {default: [64, 32]}\n      day: {default: 2026-01-02}\n"
+        f"    command: {command}"
+    )
+    Path("w.yaml").write_text(
+        f"project: echo\nsearch: {{word: {choices}}}\nsampler: grid\n"
+        "objective: {metric: error, direction: minimize}"
+    )
+    return "w.yaml"
+
+
+def test_a_choice_reaches_a_project_as_it_was_written(home):
+    words = [
+        "on",
+        "no",
+        "010",
+        "1.10",
+        "12:30",
+        "1e-5",
+        "1_000",
+        "true",
+        "1",
+        "1.0",
+        "null",
+        "[64, 32]",
+    ]
+    plan = plan_study(written_study(home, f"[{', '.join(words)}]"), [], None, storage_url())
+    assert [str(config["word"]) for config in plan.space.grid()] == words
+    assert fsqa.register_project("echo")["entry_points"]["main"]["word"]["default"] == [64, 32]
+
+
+def test_a_failed_trials_cause_is_the_whole_exception(home):
+    path = written_study(home, "[a]", "python fail.py")
+    Path("echo/fail.py").write_text("raise ValueError('the first line\\n\\n  and the last')")
+    with pytest.raises(
+        fsqa.FsqaError, match=r"failed: ValueError: the first line\n\n  and the last$"
+    ):
+        fsqa.run_study(path)

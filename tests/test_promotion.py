@@ -7,7 +7,6 @@ import pytest
 from conftest import SAMPLE, cli, refusal
 
 import fsqa
-from fsqa.registry import promotion
 from fsqa.registry.versions import aliases_of
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run
@@ -30,7 +29,7 @@ def version(quick):
 @pytest.fixture
 def loads(monkeypatch):
     """Spares the seconds that a new process takes, where that is not what is tested."""
-    monkeypatch.setattr(promotion, "load_failure", lambda *_: None)
+    monkeypatch.setattr("fsqa.registry.held_out.load_failure", lambda *_: None)
 
 
 def champion():

@@ -200,7 +200,7 @@ def test_pinning_a_listed_parameter_is_a_change(study_file):
 
 
 def test_an_epoch_that_comes_out_otherwise_after_a_resume_is_logged_again(home):
-    run = Run.start("e", "r", {})
+    run = Run.start(store.experiment_id("e"), "r", {})
     for f1 in (10.0, 10.0, 20.0):
         dev = Evaluation({"f1": f1}, [{"f1": f1}])
         EpochLogger(run, Training())(EpochReport(1, dev.named("dev") | {"train/loss": 1}, dev))

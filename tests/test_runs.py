@@ -96,7 +96,7 @@ def test_gc_shows_first_and_spares_what_is_needed(quick):
 
 def test_runs_that_are_first_to_log_the_same_data_at_once_all_have_it():
     together = Barrier(4, timeout=60)
-    runs = [Run.start("race", "run", {}) for _ in range(together.parties)]
+    runs = [Run.start(store.experiment_id("race"), "run", {}) for _ in range(together.parties)]
 
     def log_all(run):
         failures = []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from fsqa.registry.promotion import failed_checks
+from fsqa.registry.held_out import failed_checks
 from fsqa.stats.bootstrap import Estimate, Scores, weighted_mean
 from fsqa.stats.comparison import compare, paired
 from fsqa.stats.selection import Selection

@@ -222,3 +222,26 @@ def test_init_copies_a_study_with_its_data_and_overwrites_nothing(quick):
     )
     assert "already exists" in refusal(fsqa.init_study, "quickstart")
     assert "\nname: mine\n" in fsqa.init_study("mine").read_text()
+
+
+def test_latency_and_size_can_be_objectives_and_constraints(study_file):
+    objective = [{"metric": "dev/f1"}, {"metric": "latency_ms", "direction": "minimize"}]
+    path = study_file({"epochs": 1}, objective=objective, constraints={"size_mb": {"max": 5}})
+    results = fsqa.run_study(path)
+    assert results["best"]["all"]["number"] in results["pareto"]
+    assert all(t["values"][1] > 0 and 0 < t["measured"]["size_mb"] < 5 for t in results["trials"])
+    assert "did you mean 'size_mb'" in refusal(
+        fsqa.run_study, path, ["constraints={size: {max: 1}}"]
+    )
+
+
+def test_a_parameter_can_join_a_trainers_search_and_two_studies_be_compared(study_file):
+    grid = {"search": {"lr": [0.01]}, "sampler": "grid", "trials": 9}
+    path = study_file({"epochs": 1, "holdout": 0.5}, **grid)
+    fsqa.run_study(path)
+    trials = fsqa.run_study(path, ["search.batch_size=[16, 8]"])["trials"]
+    assert [t["params"] for t in trials] == [{"lr": 0.01}, {"lr": 0.01, "batch_size": 8}]
+    fsqa.run_study(path, ["name=other", "params.epochs=2"])
+    compared = fsqa.compare_studies(["s", "other"])
+    assert compared["settings"]["params.epochs"] == [1, 2]
+    assert [pair["held_out"] for pair in compared["paired"]] == [True, False]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import fsqa
-from fsqa.cli.options import Columns, Encoding
+from fsqa.cli.options import Columns, Encoding, NoAnswer
 from fsqa.cli.output import Json, emit, say, table
 
 app = typer.Typer(help="Look at data files.", no_args_is_help=True)
@@ -18,10 +18,12 @@ def check(
     ],
     encoding: Encoding = None,
     columns: Columns = None,
+    no_answer: NoAnswer = None,
     as_json: Json = False,
 ) -> None:
     """Read files as training would, and say what is in them."""
-    emit(fsqa.check_data(*paths, encoding=encoding, columns=columns), as_json, _render)
+    found = fsqa.check_data(*paths, encoding=encoding, columns=columns, no_answer=no_answer)
+    emit(found, as_json, _render)
 
 
 def _render(found: dict[str, Any]) -> None:
@@ -34,6 +36,8 @@ def _render(found: dict[str, Any]) -> None:
         say(f"  median (and most) words: {', '.join(lengths)}")
         for note, count in file["notes"].items():
             say(f"  {note}: {count:,}")
+        for places in file["duplicate_rows"]:
+            say(f"  the same example: {', '.join(places[:10])}")
     if found["overlap"]:
         rows = ([shared["examples"], *shared["paths"]] for shared in found["overlap"])
         table(["examples", "in", "and in"], rows, "Overlap")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import fsqa
+from fsqa.cli.options import Columns, Encoding, NoAnswer
 from fsqa.cli.output import Json, emit, say
 from fsqa.cli.study import render_outcome, render_plan
 from fsqa.stats.wording import fit_summary
@@ -34,11 +35,15 @@ def fit(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change the study: params.epochs=2."),
     ] = None,
+    encoding: Encoding = None,
+    columns: Columns = None,
+    no_answer: NoAnswer = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and stop.")] = False,
     as_json: Json = False,
 ) -> None:
     """Find the best reader for labelled questions, and register and promote it."""
     options: dict[str, Any] = {"test": test, "max_latency": max_latency, "time": time}
+    options |= {"encoding": encoding, "columns": columns, "no_answer": no_answer}
     results = fsqa.fit(
         data, name, models=model or (), overrides=overrides or (), dry_run=dry_run, **options
     )

@@ -31,6 +31,7 @@ def evaluate(
     abstain: options.Abstain = None,
     encoding: options.Encoding = None,
     columns: options.Columns = None,
+    no_answer: options.NoAnswer = None,
     device: options.Device = None,
     precision: options.Precision = None,
     as_json: Json = False,
@@ -41,6 +42,7 @@ def evaluate(
         "task": task,
         "encoding": encoding,
         "columns": columns,
+        "no_answer": no_answer,
         "device": device,
         "precision": precision,
     }
@@ -80,6 +82,7 @@ def predict(
     abstain: options.Abstain = None,
     encoding: options.Encoding = None,
     columns: options.Columns = None,
+    no_answer: options.NoAnswer = None,
     device: options.Device = None,
     precision: options.Precision = None,
     as_json: Json = False,
@@ -87,7 +90,13 @@ def predict(
     """Answer questions, or label texts."""
     asked: dict[str, Any] = {"question": question, "context": context, "domain": domain}
     asked |= {"task": task, "text": text, "text_pair": text_pair, "split": split, "gate": gate}
-    asked |= {"encoding": encoding, "columns": columns, "device": device, "precision": precision}
+    asked |= {
+        "encoding": encoding,
+        "columns": columns,
+        "no_answer": no_answer,
+        "device": device,
+        "precision": precision,
+    }
     asked |= {"abstain": abstain, "documents": documents}
     asked |= {"top_k": top_k, "min_confidence": min_confidence}
     if output:

@@ -18,7 +18,9 @@ REFUSED = 3
 
 @app.command()
 def register(
-    run: Annotated[str, typer.Argument(help="A run that has weights.", metavar="RUN")],
+    run: Annotated[
+        str, typer.Argument(help="A run that has weights, or logged a model.", metavar="RUN")
+    ],
     name: Annotated[str, typer.Option(help="The registered model.")],
     as_json: Json = False,
 ) -> None:
@@ -49,11 +51,18 @@ def promote(
     split: options.Split = None,
     encoding: options.Encoding = None,
     columns: options.Columns = None,
+    no_answer: options.NoAnswer = None,
     device: options.Device = None,
     as_json: Json = False,
 ) -> None:
     """Make a version the champion, if held-out data shows it better. A refusal exits 3."""
-    given = {"split": split, "encoding": encoding, "columns": columns, "device": device}
+    given = {
+        "split": split,
+        "encoding": encoding,
+        "columns": columns,
+        "no_answer": no_answer,
+        "device": device,
+    }
     decision = fsqa.promote_model(name, version, data, force=force, reason=reason, **given)
     emit(decision, as_json, render_decision)
     if not decision["promoted"]:
@@ -113,12 +122,15 @@ def render_decision(decision: dict[str, Any], *, with_table: bool = True) -> Non
         render_comparison(decision["table"], decision["against"], f"version {version}")
     if decision["table"]:
         say(evidence_in_words(decision["data"]))
+    if summary := decision.get("summary"):
+        say(summary)
     for objection in decision["objections"]:
         say(objection)
     if outcome == "refused":
         say(f"Refused: version {version} of {name} is not promoted.")
+        more = "`repeats`" if "objective" in decision else "held-out examples (--data)"
         say(
-            f"It can still be used as models:/{name}/{version}. More held-out examples (--data) "
+            f"It can still be used as models:/{name}/{version}. More {more} "
             "can show a smaller gain, and --force --reason TEXT overrules the evidence."
         )
     else:

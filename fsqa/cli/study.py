@@ -1,5 +1,7 @@
 """`fsqa study ...`."""
 
+import sys
+from contextlib import redirect_stdout
 from datetime import timedelta
 from pathlib import Path
 from statistics import stdev
@@ -13,16 +15,22 @@ from fsqa.cli.output import Json, emit, say, table
 from fsqa.cli.terminal import err
 from fsqa.stats.wording import (
     abstention_table,
+    aims,
     caveats,
     dev_table,
     digits_for,
     headline,
+    other_metrics,
+    pareto_table,
     screen_table,
+    state_in_words,
     winners_table,
     with_interval,
 )
 
 app = typer.Typer(help="Run searches and read their results.", no_args_is_help=True)
+
+_MOST_TRIALS = 200
 
 Name = Annotated[str, typer.Argument(help="The study's name.", metavar="NAME")]
 StorageUrl = Annotated[
@@ -58,7 +66,8 @@ def run(
     """Run a study, or continue it."""
     where: dict[str, Any] = {"workers": workers, "storage": storage, "scheduler": scheduler}
     try:
-        results = fsqa.run_study(study, overrides or (), data_dir, **where, dry_run=dry_run)
+        with redirect_stdout(sys.stderr):  # What a function prints is no result.
+            results = fsqa.run_study(study, overrides or (), data_dir, **where, dry_run=dry_run)
     except KeyboardInterrupt:
         err.print("stopped; the same command continues, and keeps the finished trials")
         raise
@@ -71,6 +80,16 @@ def show(name: Name, storage: StorageUrl = None, as_json: Json = False) -> None:
     emit(fsqa.show_study(name, storage), as_json, _render_study)
 
 
+@app.command()
+def compare(
+    names: Annotated[list[str], typer.Argument(help="Two or more studies.", metavar="NAME...")],
+    storage: StorageUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Show how studies differ, what each found, and at what cost."""
+    emit(fsqa.compare_studies(names, storage=storage), as_json, _render_comparison)
+
+
 @app.command("list")
 def list_(storage: StorageUrl = None, as_json: Json = False) -> None:
     """List the studies that have been started."""
@@ -81,10 +100,13 @@ def list_(storage: StorageUrl = None, as_json: Json = False) -> None:
 def init(
     name: Name,
     output: Annotated[Path | None, typer.Option(help="The file to write: NAME.yaml.")] = None,
+    template: Annotated[
+        str | None, typer.Option(help="function, project, or another shipped study.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Copy a shipped study here to edit. A new name starts from robustqa."""
-    path = fsqa.init_study(name, output)
+    """Copy a shipped study here to edit. With no template, a new name starts from robustqa."""
+    path = fsqa.init_study(name, output, template)
     emit({"path": str(path)}, as_json, lambda _: say(f"Edit it, then: fsqa study run {path}"))
 
 
@@ -112,8 +134,7 @@ def export(
 
 
 def render_plan(plan: dict[str, Any]) -> None:
-    objective = plan["objective"]
-    say(f"{plan['study']}: {objective['direction']} {objective['metric']} of {plan['entry_point']}")
+    say(f"{plan['study']}: {aims(plan)}, running {plan['entry_point']}")
     say(f"trials per search: {plan['trials_per_search']}, runs in all: {plan['runs']}")
     say(f"workers: {plan['workers']}")
     if plan["timeout"]:
@@ -129,28 +150,73 @@ def render_plan(plan: dict[str, Any]) -> None:
 
 
 def _render_list(studies: list[dict[str, Any]]) -> None:
-    rows = [
-        (s["study"], s["entry_point"], f"{s['finished']}/{s['budget']}", _address(s["model"]))
-        for s in studies
+    def row(study: dict[str, Any]) -> list[Any]:
+        trials = f"{study['finished']}/{study['budget']}" + (
+            "" if study["ended"] else ", unfinished"
+        )
+        best = ", ".join(f"{value:.4g}" for value in study["best"].values())
+        return [
+            study["study"],
+            study["entry_point"],
+            trials,
+            study["metric"],
+            best,
+            _address(study["model"]),
+        ]
+
+    table(["study", "entry point", "trials", "objective", "best", "model"], map(row, studies))
+
+
+def _render_comparison(found: dict[str, Any]) -> None:
+    names = found["studies"]
+    if found["settings"]:
+        rows = (
+            [key, *("" if v is None else str(v) for v in each)]
+            for key, each in found["settings"].items()
+        )
+        table(["setting", *names], rows, "What differs")
+    winners = [
+        (search, name, objective["metric"], best["value"], best["corrected"], best["params"])
+        for search, each in found["best"].items()
+        for name, objective, best in zip(names, found["objectives"], each, strict=True)
+        if best
     ]
-    table(["study", "entry point", "trials", "model"], rows)
+    table(["search", "study", "objective", "best", "corrected", "parameters"], winners, "Winners")
+    points = [(name, *point.values()) for name, each in found["progress"].items() for point in each]
+    table(["study", "search", "trials", "seconds", "best so far"], points, "Progress against cost")
+    for pair in found["paired"]:
+        title = f"On the {pair['split']} examples that both scored"
+        render_comparison(pair["table"], names[0], pair["study"], title)
+    if not found["paired"]:
+        say("\nThey have no scored examples in common, so there is no paired interval.")
 
 
 def _render_study(results: dict[str, Any]) -> None:
-    metric = results["objective"]["metric"]
+    trials, others = results["trials"], other_metrics(results)
     rows = [
-        (t["domain"], t["number"], t["state"], _value(t), t["params"], t["run_id"])
-        for t in results["trials"]
+        (
+            t["domain"],
+            t["number"],
+            state_in_words(t),
+            _value(t),
+            *map(t["measured"].get, others),
+            t["params"],
+            t["run_id"],
+        )
+        for t in trials
     ]
-    table(["search", "trial", "state", metric, "parameters", "run"], rows, "Trials")
-    for trial in results["trials"]:
+    headers = ["search", "trial", "state", results["objective"]["metric"], *others]
+    if len(rows) > _MOST_TRIALS:
+        say(f"The last {_MOST_TRIALS} of {len(rows):,} trials. --json and `study export` have all.")
+    table([*headers, "parameters", "run"], rows[-_MOST_TRIALS:], "Trials")
+    for trial in trials[-_MOST_TRIALS:]:
         if trial["cause"]:
             say(f"{trial['domain']} #{trial['number']} failed: {trial['cause']}")
     render_outcome(results)
 
 
 def _value(trial: dict[str, Any]) -> Any:
-    values = trial["values"] or ()
+    values = trial["seed_values"] or ()
     return f"{trial['value']:.4g} ± {stdev(values):.2g}" if len(values) > 1 else trial["value"]
 
 
@@ -167,6 +233,8 @@ def render_outcome(results: dict[str, Any]) -> None:
         table(*screen_table(results["screen"]), "Bases, untrained")
     rows = [(name, best["number"], best["value"], best["params"]) for name, best in winners.items()]
     table(["search", "trial", metric, "parameters"], rows, "Winners")
+    if "pareto" in results:
+        table(*pareto_table(results), "The Pareto set: no trial beats these in every objective")
     if compared := results["comparisons"]["dev"]:
         source = "Out-of-fold scores" if results["out_of_fold"] else "Dev set"
         table(*dev_table(compared, baseline), f"{source}, which chose the winners")

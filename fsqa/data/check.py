@@ -1,38 +1,45 @@
 """What is in some data files, found out without a model."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import combinations
 from statistics import median_low
 from typing import Any
 
+from fsqa.data.classes import require_single_labels
 from fsqa.data.files import Source, file_name, list_files
-from fsqa.data.questions import read_file
+from fsqa.data.questions import read_file, require_distinct_domains
 from fsqa.data.splits import Split, trainable
 from fsqa.data.tables import Data, as_files
-from fsqa.data.texts import file_texts, guess_task, is_tasks_file, read_tasks
+from fsqa.data.texts import TextRows, guess_task, is_tasks_file, load_tasks, read_tasks
 from fsqa.params import FileOptions
 from fsqa.params.tasks import TaskSpec
 
-_LABELS_SHOWN = 20
+_LABELS_SHOWN = _DUPLICATES_SHOWN = 20
+_UNLABELLED = "rows with no label or no text"
 
 # What is reported of a file, and its examples' keys.
 Checked = tuple[dict[str, Any], list[str]]
 
 
 def check_data(
-    *paths: Data, encoding: str | None = None, columns: str | None = None
+    *paths: Data,
+    encoding: str | None = None,
+    columns: str | None = None,
+    no_answer: str | None = None,
 ) -> dict[str, Any]:
     """Reads data files, folders, URLs or tasks files as training would, and says what is in them.
 
     `examples` counts what training would use, or all of a file that has no labels.
     """
-    settings = FileOptions.parse({"encoding": encoding, "columns": columns})
+    settings = FileOptions.parse({"encoding": encoding, "columns": columns, "no_answer": no_answer})
     with ExitStack() as stack:
         named = [stack.enter_context(as_files(path)) for path in paths]
         sources = dict.fromkeys(source for path in named for source in list_files(path))
         checked = [found for source in sources for found in _check(source, settings)]
+    domains = (domain for report, _ in checked for domain in report.get("domains", ()))
+    require_distinct_domains(", ".join(named), domains)
     keys = [(report["path"], set(keys)) for report, keys in checked]
     shared = ((a, b, len(ours & theirs)) for (a, ours), (b, theirs) in combinations(keys, 2))
     return {
@@ -43,9 +50,11 @@ def check_data(
 
 def _check(source: Source, options: FileOptions) -> Iterator[Checked]:
     if is_tasks_file(file_name(source)):
-        for name, task in read_tasks(str(source)).items():
+        for name, task in (tasks := read_tasks(str(source))).items():
             for paths in filter(None, (task.train, task.dev, task.test)):
                 yield from (_texts(file, name, task) for file in list_files(paths))
+        if all(task.train for task in tasks.values()):
+            load_tasks(str(source))  # For what only shows between a task's files.
     elif spec := guess_task(source, options):
         yield _texts(source, "", spec)
     else:
@@ -77,11 +86,13 @@ def _questions(source: Source, options: FileOptions) -> Checked:
         "words": {part: counts for part, counts in lengths.items() if counts},
         "notes": dict(+notes),
     }
-    return report, [example.key for example in everything]
+    return _with_keys(report, everything, reading.places)
 
 
 def _texts(source: Source, task: str, spec: TaskSpec) -> Checked:
-    everything = list(file_texts(source, task, spec))
+    places, everything = zip(*(rows := TextRows(source, task, spec)), strict=True)
+    if spec.kind == "classification":
+        require_single_labels(source, {example.label for example in everything} - {None})
     labels = Counter(str(example.label) for example in everything if example.label is not None)
     used = labels.total() or len(everything)
     report = {
@@ -94,11 +105,18 @@ def _texts(source: Source, task: str, spec: TaskSpec) -> Checked:
             column: _words([example.texts[at] for example in everything])
             for at, column in enumerate(spec.text)
         },
-        "notes": dict(
-            +Counter({"rows with no label or no text": len(everything) - labels.total()})
-        ),
+        "notes": dict(+(rows.notes + Counter({_UNLABELLED: len(everything) - labels.total()}))),
     }
-    return report, [example.key for example in everything]
+    return _with_keys(report, everything, places)
+
+
+def _with_keys(report: dict[str, Any], examples: Sequence[Any], places: Sequence[str]) -> Checked:
+    """`duplicate_rows` has the places of the first few examples that are there more than once."""
+    keys, rows = [example.key for example in examples], defaultdict(list)
+    for key, place in zip(keys, places, strict=True):
+        rows[key].append(place)
+    repeated = [found for found in rows.values() if len(found) > 1]
+    return report | {"duplicate_rows": repeated[:_DUPLICATES_SHOWN]}, keys
 
 
 def _words(texts: Sequence[str]) -> dict[str, int]:

@@ -1,7 +1,11 @@
 """Which column holds what, and a cell's text."""
 
+import ast
+import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, time, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,6 +17,22 @@ from fsqa.errors import InputError
 Record = tuple[str, Mapping[str, Any]]
 
 
+# numpy prints an array with no commas, and Python would join its strings.
+_LITERAL = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+|\})(\s+(?=['"\d{]))?""")
+
+
+class TableRow(dict[str, Any]):
+    """A record whose names come from its file's header."""
+
+
+@dataclass(frozen=True)
+class Void:
+    """Stands for a label that the tool which exported it says does not hold."""
+
+    # What such rows are counted as.
+    note: str
+
+
 class ShownNumber(NamedTuple):
     """A spreadsheet's cell. Text is what it shows, and a label or an offset is its value."""
 
@@ -22,6 +42,24 @@ class ShownNumber(NamedTuple):
 
 def unformatted(cell: Any) -> Any:
     return cell.value if isinstance(cell, ShownNumber) else cell
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def unquoted(cell: Any) -> Any:
+    """The list or object that a cell holds as JSON or as Python prints it, else the cell."""
+    if not isinstance(cell, str) or not cell.startswith(("[", "{")):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    plain = re.sub(r"(?s)array\((\[.*?\])(,\s*dtype=[^)]*)?\)", r"\1", cell[:100_000])
+    plain = _LITERAL.sub(lambda found: f"{found[1]}," if found[2] else found[1], plain)
+    try:
+        return ast.literal_eval(plain)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return cell
 
 
 @lru_cache(4096)
@@ -59,7 +97,7 @@ def header_names(cells: Iterable[Any]) -> list[str]:
 
 def text_of(value: Any, field: str) -> str:
     """A cell's text. Raises `ValueError` for a date, a list or the like."""
-    if value is None or value != value:
+    if value is None or value != value or isinstance(value, Void):
         return ""
     if isinstance(value, ShownNumber):
         return value.text
@@ -80,3 +118,8 @@ def text_of(value: Any, field: str) -> str:
 
 def at(file: object, place: str, cause: object) -> InputError:
     return InputError(": ".join(str(part) for part in (file, place, cause) if part))
+
+
+def name_fault(file: object, place: str, record: Mapping[str, Any], cause: object) -> InputError:
+    """A fault in a record's names, which in a table is its header's."""
+    return at(file, "the header" if isinstance(record, TableRow) else place, cause)

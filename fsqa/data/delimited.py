@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from fsqa.data import limits
-from fsqa.data.columns import Record, at, count_known, header_names
+from fsqa.data.columns import Record, TableRow, at, count_known, header_names
 from fsqa.data.files import File
 from fsqa.errors import InputError
 
@@ -18,7 +18,7 @@ HEADER_LINES = 20
 _LINE_CHARACTERS = 16 * limits.TEXT_CHARACTERS
 
 
-class SemicolonRow(dict[str, str]):
+class SemicolonRow(TableRow):
     """A row of a file that parts its cells with semicolons, and so has decimal commas."""
 
 
@@ -39,11 +39,11 @@ def delimited_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
     names = header_names(layout.header)
     if not count_known(names, wanted):
         # Its rows would be refused for their shape, when the cause is the names.
-        yield from [("", dict.fromkeys(names, ""))] if any(names) else []
+        yield from [("", TableRow.fromkeys(names))] if any(names) else []
         return
     if layout.delimiter == "\t":
         layout = _settle_quoting(file, layout)
-    kind = SemicolonRow if layout.delimiter == ";" else dict
+    kind = SemicolonRow if layout.delimiter == ";" else TableRow
     for line, cells in _rows(file, layout):
         yield f"line {line}", kind(zip(names, cells, strict=False))
 

@@ -29,7 +29,12 @@ Source = Path | str
 
 # Also what Office and Windows hide, and what describes a data set.
 _HIDDEN = re.compile(r"(\.|~\$).*|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.md|\.txt)?", re.I)
-_EXTENSIONS = re.compile(r"(\.(json|jsonl|ndjson|csv|tsv|txt|xlsx|xlsm|parquet|gz))+$", re.I)
+_EXTENSIONS = re.compile(
+    r"(\.(json|jsonl|ndjson|csv|tsv|txt|xlsx|xlsm|parquet|arrow|feather|gz))+$", re.I
+)
+# A data file of Hugging Face's `save_to_disk`, and the names of its folder that are no domain.
+_SHARD = re.compile(r"(data-\d+-of-\d+|dataset)\.arrow")
+_SPLITS = ("train", "dev", "val", "valid", "validation", "test")
 
 
 def list_files(paths: str) -> list[Source]:
@@ -50,6 +55,12 @@ def list_files(paths: str) -> list[Source]:
 def _inside(folder: Path) -> list[Path]:
     visible = sorted(path for path in folder.iterdir() if not _HIDDEN.fullmatch(path.name))
     folders = ", ".join(path.name for path in visible if path.is_dir())
+    if (folder / "dataset_dict.json").exists():
+        raise InputError(f"{folder}: holds the splits {folders}; give the folder of one of them")
+    if (folder / "state.json").exists() and (
+        shards := [p for p in visible if _SHARD.fullmatch(p.name)]
+    ):
+        return shards
     if not (files := [path for path in visible if not path.is_dir()]):
         raise InputError(f"{folder}: holds no files" + (f", only {folders}" if folders else ""))
     if folders:
@@ -62,7 +73,12 @@ def file_name(source: Source) -> str:
 
 
 def bare_name(source: Source) -> str:
-    """The name without its format's extensions: "notes.v2.jsonl.gz" gives "notes.v2"."""
+    """The name without its format's extensions: "notes.v2.jsonl.gz" gives "notes.v2".
+
+    A saved data set's files go by their folder's name.
+    """
+    if isinstance(source, Path) and _SHARD.fullmatch(source.name):
+        source = Path("data") if source.parent.name in _SPLITS else source.parent
     return unicodedata.normalize("NFC", _EXTENSIONS.sub("", file_name(source)))
 
 

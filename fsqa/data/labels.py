@@ -1,18 +1,24 @@
 """A question's answers, in each of the shapes that files give them."""
 
-import ast
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
-from fsqa.data.columns import text_of, unformatted
+from fsqa.data.columns import key, listed, text_of, unformatted, unquoted
 from fsqa.data.examples import Span, mended
+from fsqa.data.markers import is_marker
 from fsqa.data.offsets import find_answer
 
-# numpy prints an array with no commas, and Python would join its strings.
-_LITERAL = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+|\})(\s+(?=['"\d{]))?""")
+# The keys of an answer object, as `key` spells them. Tokens and words are counted in no one way.
+_UNITS = "(answer|span|char|character|plaintext|text|offset|index|idx|pos|position|byte)*"
+_SPAN_KEYS = {
+    "text": re.compile("(answer|span)?text|answer|value"),
+    "start": re.compile(f"{_UNITS}(start|begin){_UNITS}|offset"),
+    "end": re.compile(f"{_UNITS}(end|stop){_UNITS}"),
+}
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 
 
@@ -26,15 +32,19 @@ class Label:
     empty: bool = False
 
 
-def read_label(fields: Mapping[str, Any], context: str) -> Label:
+def read_label(fields: Mapping[str, Any], context: str, no_answer: str | None = None) -> Label:
     """A question's answers and their spans. Raises `ValueError` for an unknown shape."""
     impossible = text_of(fields.get("is_impossible"), "is_impossible").strip()
     if (truth := _TRUTHS.get(impossible.lower().removesuffix(".0"))) is None:
         raise ValueError(f"is_impossible must be true or false, not {impossible!r:.60}")
     if truth:
         return Label(("",))
-    value, start = (_unquoted(fields.get(name), context) for name in ("answer", "answer_start"))
-    given = [(text, offset) for text, offset in _answers(value, start) if text.strip()]
+    cells = (fields.get(name) for name in ("answer", "answer_start"))
+    value, start = (c if isinstance(c, str) and c in context else unquoted(c) for c in cells)
+    every = [(text, offset) for text, offset in _answers(value, start, context) if text.strip()]
+    given = [(text, offset) for text, offset in every if not is_marker(text, no_answer)]
+    if every and 2 * len(given) <= len(every):
+        return Label(("",))
     spans = _detected(fields.get("detected_answers"), context)
     moved = False
     for text, offset in () if spans else given:
@@ -46,29 +56,54 @@ def read_label(fields: Mapping[str, Any], context: str) -> Label:
     return Label(tuple(dict.fromkeys(texts)), tuple(dict.fromkeys(spans)), moved, empty)
 
 
-def _unquoted(cell: Any, context: str) -> Any:
-    """The list or object that a cell holds as JSON or as Python prints it, else the cell."""
-    if not isinstance(cell, str) or not cell.startswith(("[", "{")) or cell in context:
-        return cell
-    plain = re.sub(r"(?s)array\((\[.*?\])(,\s*dtype=[^)]*)?\)", r"\1", cell[:100_000])
-    plain = _LITERAL.sub(lambda found: f"{found[1]}," if found[2] else found[1], plain)
-    try:
-        return ast.literal_eval(plain)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return cell
+@lru_cache(256)
+def span_fields(names: tuple[Any, ...]) -> dict[str, str]:
+    """Which of an object's keys hold its `text`, `start` and `end`."""
+    found = {
+        part: matching[0]
+        for part, pattern in _SPAN_KEYS.items()
+        if (matching := [name for name in names if pattern.fullmatch(key(str(name)))])
+    }
+    # Label Studio's spans of HTML count from an element, and not from the start of the text.
+    in_element = {"start", "startOffset", "text"} <= set(names)
+    return {"text": "text"} if in_element else found
 
 
-def _answers(value: Any, start: Any) -> list[tuple[str, int | None]]:
+def is_span(value: Any) -> bool:
+    """Whether it is an object with an offset, or [start, end] with perhaps a label."""
+    if isinstance(value, dict):
+        return "start" in value or "start" in span_fields(tuple(value))
+    is_row = isinstance(value, list | tuple) and len(value) in (2, 3)
+    return is_row and all(type(edge) is int for edge in value[:2])
+
+
+def _answers(value: Any, start: Any, context: str) -> list[tuple[str, int | None]]:
     found = []
-    for item, offset in zip_longest(_listed(value), _listed(start)):
-        if not isinstance(item, dict):
-            found.append((mended(text_of(item, "an answer")), _offset(offset)))
-        elif "text" in item:
-            pairs = zip_longest(_listed(item["text"]), _listed(item.get("answer_start")))
-            found += [(mended(text_of(text, "an answer")), _offset(at)) for text, at in pairs]
-        elif item:
-            raise ValueError(f"an answer needs a `text`, and this has {', '.join(map(str, item))}")
+    for item, beside in zip_longest(listed(value), listed(start)):
+        span = item if isinstance(item, dict) else {"text": item}
+        if is_span(item) and span is not item:
+            span = {"start": item[0], "end": item[1]}
+        names = span_fields(tuple(span))
+        if span and "text" not in names and not {"start", "end"} <= names.keys():
+            has = ", ".join(map(str, span))
+            raise ValueError(
+                f"an answer needs a `text`, or a `start` and an `end`, and this has {has}"
+            )
+        columns = (listed(span.get(names.get(part))) for part in _SPAN_KEYS)
+        for text, own, end in zip_longest(*columns):
+            offset = _offset(own if "start" in names else beside)
+            if text is None and offset is not None and end is not None:
+                text = _between(context, offset, _offset(end) or 0, "byte" in names["start"])
+            found.append((mended(text_of(text, "an answer")), offset))
     return found
+
+
+def _between(context: str, start: int, end: int, in_bytes: bool) -> str:
+    counted = context.encode() if in_bytes else context
+    if not start < end <= len(counted):
+        raise ValueError(f"the answer's offsets, {start} to {end}, are not within its passage")
+    part = counted[start:end]
+    return part.decode(errors="ignore") if isinstance(part, bytes) else part
 
 
 def _offset(value: Any) -> int | None:
@@ -87,7 +122,7 @@ def _detected(value: Any, context: str) -> list[Span]:
     try:
         pairs = [
             pair
-            for found in _listed(value)
+            for found in listed(value)
             for at in found["char_spans"]
             # Hugging Face's copy has a list of starts and one of ends.
             for pair in (zip(at["start"], at["end"], strict=True) if isinstance(at, dict) else [at])
@@ -96,7 +131,3 @@ def _detected(value: Any, context: str) -> list[Span]:
     except (KeyError, TypeError, ValueError):
         raise ValueError("detected_answers needs `char_spans`, as [start, end] pairs") from None
     return [(start, end) for start, end in spans if 0 <= start < end <= len(context)]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]

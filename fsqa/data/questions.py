@@ -7,12 +7,15 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
-from fsqa.data.columns import Record, at, find_columns, text_of
+from fsqa.data.columns import Record, Void, at, find_columns, name_fault, text_of
 from fsqa.data.examples import Example, mended, plain_example
 from fsqa.data.files import File, Source, bare_name, list_files, opened
+from fsqa.data.labelling import plain_records
 from fsqa.data.labels import Label, read_label
+from fsqa.data.markers import require_no_marker, without_marker
+from fsqa.data.nested import missing_column, unread_spans
 from fsqa.data.records import nested, read_records
-from fsqa.errors import InputError, suggest
+from fsqa.errors import InputError
 from fsqa.params import FileOptions
 
 log = logging.getLogger(__name__)
@@ -42,6 +45,8 @@ class Reading:
     examples: list[Example] = field(default_factory=list)
     # Counts of what was repaired, skipped or odd.
     notes: Counter[str] = field(default_factory=Counter)
+    # Where each example is, in a reading of one file.
+    places: list[str] = field(default_factory=list)
 
     @property
     def repaired(self) -> int:
@@ -59,19 +64,24 @@ def read_questions(paths: str, options: FileOptions | None = None) -> Reading:
         _warn(source, reading.notes)
         whole.examples += reading.examples
         whole.notes += reading.notes
+    require_distinct_domains(paths, (example.domain for example in whole.examples))
+    return whole
+
+
+def require_distinct_domains(paths: str, domains: Iterable[str]) -> None:
     spellings: dict[str, str] = {}
-    for domain in dict.fromkeys(example.domain for example in whole.examples):
+    for domain in dict.fromkeys(domains):
         if (first := spellings.setdefault(domain.casefold(), domain)) != domain:
             raise InputError(f"{paths}: the domains {first!r} and {domain!r} differ only in case")
-    return whole
 
 
 def read_file(source: Source, options: FileOptions) -> Reading:
     notes: Counter[str] = Counter()
     found = list(_file_questions(source, options, notes, {}, labelled=True))
-    has_labels = any(label.answers for _, label in found)
-    examples = [replace(e, answers=("",)) if a.empty and has_labels else e for e, a in found]
-    return Reading(examples, notes)
+    has_labels = any(label.answers for _, _, label in found)
+    examples = [replace(e, answers=("",)) if a.empty and has_labels else e for _, e, a in found]
+    require_no_marker(source, examples, options.no_answer)
+    return Reading(examples, notes, [place for place, _, _ in found])
 
 
 def stream_questions(
@@ -81,7 +91,7 @@ def stream_questions(
     for source in list_files(paths):
         notes: Counter[str] = Counter()
         above = {} if passages else {"context": ""}
-        yield from (e for e, _ in _file_questions(source, options, notes, above, labelled=False))
+        yield from (e for _, e, _ in _file_questions(source, options, notes, above, labelled=False))
         notes[_NO_PASSAGE] *= passages
         _warn(source, notes)
 
@@ -98,13 +108,15 @@ def _file_questions(
     above: dict[str, Any],
     *,
     labelled: bool,
-) -> Iterator[tuple[Example, Label]]:
+) -> Iterator[tuple[str, Example, Label]]:
     name, count = bare_name(source), 0
     with opened(source, options.encoding) as file:
-        for place, fields in _Walk(file, options.named_columns()).leaves(above):
+        for place, fields in (walk := _Walk(file, options.named_columns())).leaves(above):
             try:
                 example = to_example(fields, f"{name}-{count}", name)
-                label = read_label(fields, example.context) if labelled else Label()
+                label = (
+                    read_label(fields, example.context, options.no_answer) if labelled else Label()
+                )
             except ValueError as error:
                 raise at(file, place, error) from None
             if not example.question:
@@ -121,8 +133,13 @@ def _file_questions(
                 _NO_DOMAIN: "domain" in fields and not str(fields["domain"] or "").strip(),
             }
             notes.update(note for note, holds in faults.items() if holds)
+            if labelled and isinstance(void := fields.get("answer"), Void):
+                notes[void.note] += 1
+            elif labelled and walk.unread and not label.answers:
+                notes[f"questions with no label, though {walk.unread}"] += 1
             count += 1
-            yield replace(example, answers=label.answers, spans=label.spans), label
+            example = replace(example, answers=label.answers, spans=label.spans)
+            yield place, without_marker(example, options.no_answer), label
     if not count:
         raise InputError(f"{source}: holds no questions")
 
@@ -143,36 +160,40 @@ class _Walk:
         self._choices: dict[str, tuple[str, ...]] = {f: (name, f) for f, name in named.items()}
         self._choices |= {field: names for field, names in COLUMNS.items() if field not in named}
         self._columns = cache(lambda names: find_columns(names, self._choices))
+        # Where the first question seems to have answers that no column names.
+        self.unread: str | None = None
 
     def leaves(self, above: dict[str, Any]) -> Iterator[Record]:
         wanted = {name for names in self._choices.values() for name in names}
-        return self._under(read_records(self._file, wanted), above)
+        records = read_records(self._file, wanted)
+        return self._under(
+            plain_records(self._file, records, wanted, self._named.get("answer", "")), above
+        )
 
     def _under(self, records: Iterable[Record], above: dict[str, Any]) -> Iterator[Record]:
         for place, record in records:
             try:
                 columns = self._columns(tuple(record))
             except ValueError as error:
-                raise at(self._file, place, error) from None
+                raise name_fault(self._file, place, record, error) from None
             fields = {field: record[name] for field, name in columns.items()}
-            child = next((name for name in _CHILDREN if name in record), None)
+            child = next(
+                (n for n in _CHILDREN if isinstance(record.get(n, ""), list | dict | None)), None
+            )
             if child and "question" not in fields:
                 shared = {name: fields[name] for name in ("context", "domain") if name in fields}
                 inner = nested(self._file, place, child, record[child])
                 yield from self._under(inner, above | shared)
             elif record.keys() != {"header"}:  # MRQA's first line.
-                self._require_columns(place, record, fields := above | fields, flat=not above)
-                yield place, fields
+                if self.unread is None:
+                    self.unread = "" if "answer" in fields else unread_spans(record)
+                for needed in ["question", "context", *(() if above else self._named)]:
+                    if needed not in fields and needed not in above:
+                        raise name_fault(self._file, place, record, self._lack(needed, record))
+                yield place, above | fields
 
-    def _require_columns(
-        self, place: str, record: Mapping[str, Any], fields: Mapping[str, Any], *, flat: bool
-    ) -> None:
-        for needed in ["question", "context", *(self._named if flat else ())]:
-            if needed not in fields:
-                name = self._named.get(needed, needed)
-                raise at(
-                    self._file,
-                    place,
-                    f"has no {name!r}; {suggest(name, filter(str.strip, record))} "
-                    f"(the `columns` option names one, as in {needed}=NAME)",
-                )
+    def _lack(self, field: str, record: Mapping[str, Any]) -> str:
+        used = self._columns(tuple(record)).values()
+        said = missing_column(field, self._named.get(field, field), record, used)
+        said += f" (the `columns` option names one, as in {field}=NAME or {field}=A.DOTTED.PATH)"
+        return f"{said}. Also, {self.unread}" if self.unread else said

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from fsqa.data import limits
+from fsqa.data.arrow import ARROW_STARTS, arrow_records
 from fsqa.data.columns import Record, at
 from fsqa.data.delimited import delimited_records
 from fsqa.data.files import File, file_name, require_size
@@ -19,16 +20,16 @@ from fsqa.errors import InputError
 _JSON_START = re.compile(r'\s*(\{|\[\s*[\[\]{"])')
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or locked Excel file; save it as xlsx with no password",
-    **dict.fromkeys((b"ARROW1", b"\xff\xff\xff\xff"), "an Arrow file; save it as Parquet"),
     **dict.fromkeys((b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"), "not gzip; unpack it first"),
 }
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _VISIBLE = re.compile(r"\S")
 
 
 def read_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
     """The file's records. A table's header is the row with the most of the `wanted` names."""
-    if file.starts_with(b"PAR1"):
-        return _parquet_records(file)
+    if file.starts_with(*ARROW_STARTS):
+        return arrow_records(file)
     if file.starts_with(b"PK\x03\x04"):
         return sheet_records(file, wanted)
     for magic, advice in _OTHER_FORMATS.items():
@@ -39,6 +40,8 @@ def read_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
             raise UnicodeError
     if _JSON_START.match(start) or re.search(r"\.jsonl?(\.gz)?$", file_name(file.source), re.I):
         return (record for item in _json_values(file) for record in _objects(file, *item))
+    if _FASTTEXT_LABEL.match(start.lstrip()):
+        return _fasttext_records(file)
     return delimited_records(file, wanted)
 
 
@@ -149,20 +152,9 @@ def _decoded(text: str) -> Iterator[Any]:
         yield value
 
 
-def _parquet_records(file: File) -> Iterator[Record]:
-    import pyarrow
-    from pyarrow import parquet
-
-    limit, number = limits.unpacked_bytes(file.path.stat().st_size), 0
-    try:
-        with parquet.ParquetFile(file.path) as table:
-            groups = map(table.metadata.row_group, range(table.num_row_groups))
-            require_size(file, "unpacks to", sum(g.total_byte_size for g in groups), limit)
-            size = 0
-            # Small batches, because one stored passage may stand in every row.
-            for batch in table.iter_batches(64):
-                require_size(file, "unpacks to", size := size + batch.nbytes, 4 * limit)
-                for row in batch.to_pylist():
-                    yield f"row {(number := number + 1)}", row
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{file}: not a readable Parquet file: {error}") from None
+def _fasttext_records(file: File) -> Iterator[Record]:
+    with file.text() as stream:
+        for number, line in enumerate(stream, 1):
+            if not line.isspace():
+                text, labels = _FASTTEXT_LABEL.sub("", line).strip(), _FASTTEXT_LABEL.findall(line)
+                yield f"line {number}", {"text": text, "label": labels}

@@ -5,11 +5,11 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from fsqa.data import limits
-from fsqa.data.columns import Record, ShownNumber, count_known, header_names
+from fsqa.data.columns import Record, ShownNumber, TableRow, count_known, header_names
 from fsqa.data.delimited import HEADER_LINES
 from fsqa.data.files import File, require_size
 from fsqa.errors import InputError
@@ -52,7 +52,7 @@ def _records(file: File, stream: Any, wanted: Collection[str]) -> Iterator[Recor
     names = header_names(header)
     for number, cells in islice(enumerate(_rows(sheet, stream), 1), -above, None):
         if any(cell is not None and str(cell).strip() for cell in cells) and cells != list(header):
-            yield f"row {number}", dict.fromkeys(names) | dict(zip(names, cells, strict=False))
+            yield f"row {number}", TableRow(zip(names, chain(cells, repeat(None)), strict=False))
 
 
 def _sheets(stream: Any, *, values: bool) -> list[Any]:

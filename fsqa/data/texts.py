@@ -10,13 +10,16 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from fsqa.data.columns import Record, at, find_columns, key, text_of, unformatted
+from fsqa.data.classes import Label, label_text, require_single_labels, to_label
+from fsqa.data.columns import Record, Void, at, find_columns, key, name_fault, text_of
 from fsqa.data.delimited import SemicolonRow
 from fsqa.data.examples import Seen, digest, mended, text_key
 from fsqa.data.files import File, Source, list_files, opened
+from fsqa.data.labelling import plain_records
+from fsqa.data.nested import missing_column
 from fsqa.data.questions import COLUMNS
 from fsqa.data.records import nested, read_records
-from fsqa.data.settings import parse_yaml, read_settings
+from fsqa.data.settings import lossless, parse_yaml, read_settings, typed
 from fsqa.data.splits import DEV_SHARE, BaseSplit, Splits, assign_folds
 from fsqa.errors import InputError, suggest
 from fsqa.folders import locate
@@ -25,10 +28,6 @@ from fsqa.params.tasks import TasksFile, TaskSpec
 
 log = logging.getLogger(__name__)
 
-Label = int | float | str
-
-# "1" and "1.0" are one class, and "007" and "1.10" are names.
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.(0+|\d*[1-9]))?")
 _DECIMAL = re.compile(r"^-?\d+([.,])\d+$")
 
 # For a table of texts that has no tasks file to name its columns.
@@ -89,7 +88,7 @@ def table_columns(
         try:
             return find_columns(list(record), choices) | named, record
         except ValueError as error:
-            raise at(file, place, error) from None
+            raise name_fault(file, place, record, error) from None
 
 
 def guess_task(source: Source, options: FileOptions) -> TaskSpec | None:
@@ -108,11 +107,13 @@ def guess_task(source: Source, options: FileOptions) -> TaskSpec | None:
 def read_tasks(tasks: str) -> dict[str, TaskSpec]:
     """Each task's settings, from a tasks file or from the tasks themselves as JSON."""
     if tasks.startswith("{"):
-        return TasksFile.parse({"tasks": parse_yaml(tasks, "tasks")}).tasks
+        return TasksFile.parse({"tasks": typed(parse_yaml(tasks, "tasks"), lossless)}).tasks
     path = Path(tasks).expanduser()
-    if re.search(r"\.(csv|tsv|jsonl|xlsx|parquet|gz)$", tasks, re.I):
+    if re.search(r"\.(csv|tsv|jsonl|xlsx|parquet|arrow|gz)$", tasks, re.I):
         raise InputError(f"{tasks}: give a tasks file (YAML) that names this file and its columns")
-    return TasksFile.parse(read_settings(locate(path)), path.parent, str(path)).tasks
+    return TasksFile.parse(
+        typed(read_settings(locate(path)), lossless), path.parent, str(path)
+    ).tasks
 
 
 def load_tasks(
@@ -159,12 +160,6 @@ def _load_task(name: str, spec: TaskSpec, earlier: Seen, division: Division) -> 
     labels = {example.label for example in train.examples}
     if len(labels) < 2:
         raise InputError(f"{train.source}: the task {name} needs two different labels to train on")
-    spellings: dict[str, Label | None] = {}
-    for label in sorted(labels, key=str):
-        if (first := spellings.setdefault(str(label).casefold(), label)) != label:
-            raise InputError(
-                f"{train.source}: the labels {first!r} and {label!r} differ only in case"
-            )
     if spec.test:
         examples = list(read_texts(name, spec, "test"))
         if _has_labels(examples):
@@ -204,6 +199,8 @@ def labelled_texts(source: str, spec: TaskSpec, examples: list[TextExample]) -> 
     labelled = [example for example in examples if example.label is not None]
     if not _has_labels(labelled):
         raise InputError(f"{source}: there are no labels in a column called {spec.label!r}")
+    if spec.kind == "classification":
+        require_single_labels(source, {example.label for example in labelled})
     if skipped := len(examples) - len(labelled):
         log.warning("%s: rows skipped for having no label or no text: %d", source, skipped)
     return TextSplit(source, labelled, skipped=skipped)
@@ -218,62 +215,70 @@ def read_texts(task: str, spec: TaskSpec, use: str) -> Iterator[TextExample]:
     if not (paths := getattr(spec, use)):
         raise InputError(f"tasks.{task}: names no {use} file")
     for source in list_files(paths):
-        yield from file_texts(source, task, spec, need_labels=use == "train")
+        rows = TextRows(source, task, spec, need_labels=use == "train")
+        yield from (example for _, example in rows)
+        for note, count in rows.notes.items():
+            log.warning("%s: %s: %d", source, note, count)
 
 
-def file_texts(
-    source: Source, task: str, spec: TaskSpec, *, need_labels: bool = False
-) -> Iterator[TextExample]:
-    wanted = [*spec.text, spec.label, "id"]
-    columns_of = cache(lambda names: find_columns(names, {name: [name] for name in wanted}))
-    count, has_labels = 0, False
-    marks: set[str] = set()
-    with opened(source, spec.encoding) as file:
-        for place, record in text_records(file, wanted):
-            try:
-                cells = {name: record[column] for name, column in columns_of(tuple(record)).items()}
-                if missing := [name for name in spec.text if name not in cells]:
-                    raise ValueError(_no_column(missing[0], record))
-                texts = tuple(mended(text_of(cells[name], name)).strip() for name in spec.text)
-                cell = mended(text_of(unformatted(cells.get(spec.label)), spec.label)).strip()
-                comma = isinstance(record, SemicolonRow)
-                marks.update(found[1] for found in _DECIMAL.finditer(cell))
-                if len(marks) > 1 and spec.kind == "regression":
-                    raise ValueError("the labels mix decimal commas with points; use one kind")
-                # A row with no text is a total or a note, and has nothing to learn from.
-                label = _label(cell, spec.kind, comma) if cell and any(texts) else None
-                name = text_of(cells.get("id"), "id").strip()
-            except ValueError as error:
-                raise at(file, place, error) from None
-            yield TextExample(task, texts, label, name or f"{task}-{count}")
-            count, has_labels = count + 1, has_labels or spec.label in cells
-    if not count:
-        raise InputError(f"{source}: holds no rows")
-    if need_labels and not has_labels:
-        raise InputError(f"{source}: {_no_column(spec.label, record)}")
+class TextRows:
+    """A file's examples, each after its place in the file."""
+
+    def __init__(
+        self, source: Source, task: str, spec: TaskSpec, *, need_labels: bool = False
+    ) -> None:
+        self._source, self._task, self._spec, self._need_labels = source, task, spec, need_labels
+        self._wanted = [*spec.text, spec.label, "id"]
+        self._columns = cache(lambda names: find_columns(names, {n: [n] for n in self._wanted}))
+        self._decimal_marks: set[str] = set()
+        # Counts of the labels that their tool says do not hold.
+        self.notes: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[tuple[str, TextExample]]:
+        spec, count, has_labels = self._spec, 0, False
+        with opened(self._source, spec.encoding) as file:
+            for place, record in text_records(file, self._wanted):
+                try:
+                    columns = self._columns(tuple(record))
+                    if missing := [name for name in spec.text if name not in columns]:
+                        raise ValueError(
+                            missing_column("text", missing[0], record, columns.values())
+                        )
+                except ValueError as error:
+                    raise name_fault(file, place, record, error) from None
+                cells = {name: record[column] for name, column in columns.items()}
+                try:
+                    example = self._example(cells, count, isinstance(record, SemicolonRow))
+                except ValueError as error:
+                    raise at(file, place, error) from None
+                yield place, example
+                count, has_labels = count + 1, has_labels or spec.label in cells
+        if not count:
+            raise InputError(f"{file}: holds no rows")
+        if self._need_labels and not has_labels:
+            raise name_fault(
+                file, "", record, missing_column("label", spec.label, record, columns.values())
+            )
+
+    def _example(self, cells: Mapping[str, Any], number: int, decimal_comma: bool) -> TextExample:
+        spec = self._spec
+        texts = tuple(mended(text_of(cells[name], name)).strip() for name in spec.text)
+        if isinstance(given := cells.get(spec.label), Void):
+            self.notes[given.note] += 1
+        cell = label_text(given, spec.label)
+        self._decimal_marks.update(found[1] for found in _DECIMAL.finditer(cell))
+        if len(self._decimal_marks) > 1 and spec.kind == "regression":
+            raise ValueError("the labels mix decimal commas with points; use one kind")
+        # A row with no text is a total or a note, and has nothing to learn from.
+        label = to_label(cell, spec.kind, decimal_comma) if cell and any(texts) else None
+        name = text_of(cells.get("id"), "id").strip()
+        return TextExample(self._task, texts, label, name or f"{self._task}-{number}")
 
 
 def text_records(file: File, wanted: list[str]) -> Iterator[Record]:
-    for place, record in read_records(file, wanted):
-        listed = isinstance(record.get("data"), list)
-        yield from nested(file, place, "data", record["data"]) if listed else [(place, record)]
+    def rows() -> Iterator[Record]:
+        for place, record in read_records(file, wanted):
+            listed = isinstance(record.get("data"), list)
+            yield from nested(file, place, "data", record["data"]) if listed else [(place, record)]
 
-
-def _no_column(name: str, record: Mapping[str, Any]) -> str:
-    return f"no column {name!r}; {suggest(name, filter(str.strip, record))}"
-
-
-def _label(cell: str, kind: str, decimal_comma: bool) -> Label:
-    # Elsewhere a comma before three digits may part the thousands.
-    decimal_comma |= kind == "regression" and not re.search(r",\d{3}$", cell)
-    numeral = cell.replace(",", ".") if decimal_comma else cell
-    if kind == "classification":
-        if not _PLAIN_NUMBER.fullmatch(numeral):
-            return cell
-        return int(number) if (number := float(numeral)).is_integer() else number
-    try:
-        if math.isfinite(number := float(numeral)) and "_" not in numeral:
-            return number
-    except ValueError:
-        pass
-    raise ValueError(f"a regression label must be a number such as 1.5, not {cell!r}")
+    return plain_records(file, rows(), wanted)

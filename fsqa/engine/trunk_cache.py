@@ -1,6 +1,7 @@
 """Outputs of the frozen layers, which depend only on the weights and the tokens."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -26,6 +27,14 @@ class TrunkCache:
         if self.used > self.budget / 2:
             self._states.clear()
             self.used = 0
+
+    @contextmanager
+    def unused(self) -> Iterator[None]:
+        budget, self.budget = self.budget, 0
+        try:
+            yield
+        finally:
+            self.budget = budget
 
     def get(self, pack: Pack, stages: int, compute: Callable[[Pack], Tensor]) -> Tensor:
         """[T, hidden] after `stages` stages, computing only the sequences not held."""

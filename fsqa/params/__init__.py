@@ -119,7 +119,10 @@ class Augmentation(Strict):
 class FileOptions(Strict):
     encoding: Encoding = Field("utf-8", description="The encoding of text files, such as cp1252.")
     columns: Text | None = Field(
-        None, description="Columns with unusual names, as in question=Frage,answer=Antwort."
+        None, description="Other names or dotted paths for columns: question=Frage,answer=a.b."
+    )
+    no_answer: Text | None = Field(
+        None, description="The answer that marks a question as unanswerable, such as N/A."
     )
 
     def named_columns(self) -> dict[str, str]:
@@ -127,7 +130,7 @@ class FileOptions(Strict):
         return {k.strip(): v.strip() for k, _, v in (pair.partition("=") for pair in pairs)}
 
     def file_options(self) -> "FileOptions":
-        return FileOptions(encoding=self.encoding, columns=self.columns)
+        return FileOptions(encoding=self.encoding, columns=self.columns, no_answer=self.no_answer)
 
     @model_validator(mode="after")
     def _known_columns(self) -> Self:

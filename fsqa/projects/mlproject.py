@@ -1,5 +1,6 @@
 """What an MLproject file says."""
 
+import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 
 from fsqa import folders
-from fsqa.data.settings import read_settings
+from fsqa.data.settings import by_yaml, read_settings, typed
 from fsqa.errors import InputError, located, require_known, require_no_secret
 
 OWN = "fsqa"
@@ -43,6 +44,8 @@ class Project:
         except ValueError as error:
             raise InputError(f"{place}: {error}") from None
         kind = parameters[name]["type"]
+        if value is None or isinstance(value, list | dict):  # A command line has only text.
+            value = json.dumps(value, ensure_ascii=False)
         if kind == "path" and "://" not in str(value):
             path = (root / Path(str(value)).expanduser()).absolute()
             if not folders.locate(path).exists():
@@ -59,24 +62,26 @@ class Project:
                 f"{place}: must be {'a whole' if kind == 'int' else 'a'} number, not {value!r}"
             )
         # MLproject has no integer type of its own, so a "float" written as 3 stays 3.
-        return int(number) if kind == "int" or str(value).lstrip("-").isdecimal() else number
+        is_whole = kind == "int" or str(value).lstrip("-").replace("_", "").isdecimal()
+        return int(number) if is_whole else number
 
 
 class _Parameter(BaseModel):
-    type: str = "string"
-    default: bool | int | float | str | None = None
+    type: Any = "string"
+    default: Any = None
 
 
 class _EntryPoint(BaseModel):
-    command: str
     parameters: dict[
         str, Annotated[_Parameter, BeforeValidator(lambda v: {"type": v} if type(v) is str else v)]
     ] = Field(default_factory=dict)
 
 
 class _File(BaseModel):
-    name: str | None = None
-    entry_points: dict[str, _EntryPoint] = Field(min_length=1)
+    """No stricter than MLflow."""
+
+    name: Any = None
+    entry_points: dict[str, _EntryPoint] = Field(default_factory=dict)
 
 
 def project_file(folder: Path) -> Path:
@@ -94,10 +99,11 @@ def own_project() -> Project:
 
 
 def read_project(folder: Path, uri: str, path: str, commit: str | None) -> Project:
-    settings = read_settings(project_file(folder))
+    # Its defaults have the values that `mlflow run` would give them.
+    settings = typed(read_settings(project_file(folder), strict=False), by_yaml)
     with located(f"{uri}: MLproject"):
         file = _File.model_validate(settings)
     entry_points = {k: v.model_dump()["parameters"] for k, v in file.entry_points.items()}
     env_manager = None if settings.keys() & {"conda_env", "python_env", "docker_env"} else "local"
-    name = file.name or Path(uri).name.removesuffix(".git")
+    name = str(file.name or Path(uri).name.removesuffix(".git"))
     return Project(name, uri, commit, path, env_manager, entry_points)

@@ -24,6 +24,8 @@ from fsqa.tracking.scores import DevBaseline
 P = TypeVar("P")
 # Values by parameter.
 Config = dict[str, Any]
+# What a trainer logs of its kept model: the time of one example on its own, and the weights' size.
+LATENCY, SIZE = COSTS = "latency_ms", "size_mb"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Prepared(Generic[P]):
     digests: Mapping[str, Any] = field(default_factory=dict)
     # Relative to other work of the same recipe, for estimating the time left.
     cost: float = 1
+
+    @property
+    def run_tags(self) -> dict[str, str]:
+        return {**self.tags, ENTRY_POINT: self.config["entry_point"]}
 
     def splits(self, *uses: str) -> dict[str, Any]:
         return {use: split for use, split in self.data.items() if use.startswith(uses)}
@@ -72,13 +78,18 @@ class Trial:
     # Takes each step, and says whether to prune the run.
     report: Callable[[Step], bool] = lambda step: False
     baseline: DevBaseline | None = None
+    # Those of the study's further objectives and constraints.
+    other_metrics: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Result:
     run: Run
-    # A trial's objective, by step.
-    curve: dict[int, float] = field(default_factory=dict)
+    # The metrics that the recipe has at hand, each by step.
+    curves: Mapping[str, dict[int, float]] = field(default_factory=dict)
+
+    def history(self, metric: str) -> dict[int, float]:
+        return self.curves.get(metric) or self.run.history(metric)
 
 
 class Recipe(Protocol[P]):
@@ -117,8 +128,7 @@ def execute(
     """Logs the parameters, runs the recipe, and ends the run. A study opens `run` itself."""
     with interrupts.deferred(), ExitStack() as stack:
         run = stack.enter_context(ending(run or _own_run(prepared, stack)))
-        run.set_tags({**prepared.tags, ENTRY_POINT: recipe.name})
-        run.log_params(prepared.config["params"])
+        run.log_params(prepared.config["params"], prepared.run_tags)
         run.log_json(CONFIG, prepared.config)
         return recipe.run(prepared, run, trial)
 
@@ -139,6 +149,6 @@ def _own_run(prepared: Prepared[P], locks: ExitStack) -> Run:
 def stored_params(run: Run) -> Config:
     """The parameters that repeat a run, those that fsqa has gained since included."""
     config = run.read_json(CONFIG)
-    if "project" in config:
+    if config.keys() & {"project", "function"}:
         return config["params"]
     return config["params"] | implied_values(RECIPES[config["entry_point"]][0], config["params"])

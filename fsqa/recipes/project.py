@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import subprocess
 import time
 from collections.abc import Iterable, Mapping
@@ -97,9 +98,8 @@ class ProjectRecipe(Recipe[Config]):
                 output.seek(0)
                 run.log_text("output.log", text := redact(output.read()))
         if status:
-            last_line = text.strip().rpartition("\n")[2] or "it printed nothing"
-            raise FsqaError(f"the project failed: {last_line}")
-        return Result(run, follower.curve if follower else {})
+            raise FsqaError(f"the project failed: {_cause(text) or 'it printed nothing'}")
+        return Result(run)
 
     def fingerprint(self, params: Config) -> dict[str, Any]:
         contents = {name: _digest(files_under(path)) for name, path in self._paths(params).items()}
@@ -146,6 +146,12 @@ class _Follower:
             and time.monotonic() - self._prune_since > _GRACE_SECONDS
         ):
             raise Stopped(f"pruned after step {max(self.curve)}")
+
+
+def _cause(output: str) -> str:
+    """All that follows the frames of the last traceback, or else the last line."""
+    _, found, end = output.strip().rpartition("Traceback (most recent call last):")
+    return re.sub(r"\A(\n[ |].*)*", "", end).strip() if found else end.rpartition("\n")[2]
 
 
 def _digest(files: Iterable[Path]) -> str:

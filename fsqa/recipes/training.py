@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, TypeVar
 
 import torch
@@ -19,12 +20,22 @@ from fsqa.engine.loop import refit, train
 from fsqa.engine.task import EpochReport, Evaluation
 from fsqa.errors import Stopped
 from fsqa.models import Model
+from fsqa.models.costs import latencies_ms, size_mb
 from fsqa.params import DATA_PARAMS, Hardware, Training
 from fsqa.params.types import split_paths
 from fsqa.projects.snapshot import files_under
 from fsqa.recipes.built_in import BuiltIn, log_base, log_data, log_test
 from fsqa.recipes.cross_validation import Setup, best_epoch, cross_validate
-from fsqa.recipes.execution import Config, Prepared, Result, Step, Trial, stored_params
+from fsqa.recipes.execution import (
+    LATENCY,
+    SIZE,
+    Config,
+    Prepared,
+    Result,
+    Step,
+    Trial,
+    stored_params,
+)
 from fsqa.registry.logged_models import log_model
 from fsqa.stats.comparison import Rows, corrected_gains
 from fsqa.tracking.attempts import RunCheckpointer
@@ -43,6 +54,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Training)
 
 _MODELS = ("model", "augment_model")
+_TIMED = 5
 _TESTED_ON = "fsqa.tested_on"
 
 
@@ -75,7 +87,12 @@ class Trainer(BuiltIn[T]):
             fit = self._fit_folds if self.folds(params) else self._fit
             setup, best, curve = fit(prepared, run, trial)
         model, epoch = setup.model_of(best), best.report.epoch
-        run.log_metrics({"best/epoch": epoch} | best.report.dev.named("best/dev"), epoch)
+        kept = {"best/epoch": epoch} | best.report.dev.named("best/dev")
+        kept[SIZE] = size_mb(setup.network.module)
+        if not trial or LATENCY in trial.other_metrics:
+            with setup.network.encoder.cache.unused():
+                kept[LATENCY] = fmean(latencies_ms(model, prepared.examples("dev"), _TIMED))
+        run.log_metrics(kept, epoch)
         if self.logs_standalone and not trial:
             log_model(run, model)
         else:
@@ -83,7 +100,7 @@ class Trainer(BuiltIn[T]):
                 model.save(folder, standalone=False)
         if not trial:
             self._test(prepared, run, model)
-        return Result(run, curve)
+        return Result(run, {trial.metric: curve} if trial else {})
 
     def _fit(
         self, prepared: Prepared[T], run: Run, trial: Trial | None

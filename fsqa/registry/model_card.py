@@ -33,6 +33,7 @@ def _decision(decision: dict[str, Any]) -> list[str]:
     parts = [f"## {decision['outcome'].capitalize()} on {decision['time'][:10]}"]
     if decision.get("reason"):
         parts.append(f"The reason given: {_text(decision['reason'])}")
+    parts += [_text(decision["summary"])] if decision.get("summary") else []
     parts += [f"- {_text(objection)}" for objection in decision.get("objections", ())]
     if decision.get("table"):
         compared = decision["table"], decision["against"], "this"
@@ -55,9 +56,16 @@ def _origin(run: Run) -> list[str]:
     data = {k.removeprefix(_DATA): json.loads(v) for k, v in tags.items() if k.startswith(_DATA)}
     kept = "best/dev/" if "best/epoch" in summary["metrics"] else "dev/"
     scores = {k: v for k, v in summary["metrics"].items() if k.startswith((kept, "test/"))}
+    origin = ["## Origin", "\n".join(f"- {k}: {_text(fact)}" for k, fact in facts.items() if fact)]
+    if not data:  # Another library's model.
+        figures = ((k, f"{v:.4g}") for k, v in sorted(summary["metrics"].items()))
+        tables = (
+            _table(["parameter", "value"], summary["params"].items()),
+            _table(["metric", "value"], figures),
+        )
+        return [*origin, *tables]
     return [
-        "## Origin",
-        "\n".join(f"- {name}: {_text(fact)}" for name, fact in facts.items() if fact),
+        *origin,
         _table(["data", *_COUNTS], ([use, *map(d.get, _COUNTS)] for use, d in data.items())),
         "## Scores",
         "The dev examples chose this model, so its dev scores are too high.",

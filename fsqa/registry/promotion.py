@@ -1,9 +1,7 @@
 """Registering a model, and making it the champion only where held-out data shows it better."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,47 +10,42 @@ from filelock import FileLock
 from fsqa import folders
 from fsqa.data.examples import digest
 from fsqa.data.tables import Data, stored
-from fsqa.engine.devices import Runtime, choose_runtime
-from fsqa.errors import InputError, describe, is_outage
-from fsqa.models.cache import ModelCache
+from fsqa.errors import InputError
 from fsqa.params import FileOptions, Hardware
-from fsqa.registry.load_check import load_failure
-from fsqa.registry.logged_models import has_altered_code, log_model
+from fsqa.registry.foreign import compare_objectives, is_foreign, logged_model_of
 from fsqa.registry.model_card import write_card
-from fsqa.registry.out_of_fold import champion_rows, corrected_table, has_out_of_fold_scores
 from fsqa.registry.versions import (
     CHALLENGER,
     CHAMPION,
-    Version,
     add_version,
     aliases_of,
-    decisions_on,
     finish_move,
     former_champions,
     move_champion,
     record_decision,
-    run_of,
-    versions_of,
 )
-from fsqa.serving.evaluate import open_model
-from fsqa.stats.comparison import Rows, compare, over_silence, paired
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run
-from fsqa.tracking.scores import OUT_OF_FOLD, kept_scores, read_examples
-from fsqa.tracking.weights import find_version, has_model
-
-log = logging.getLogger(__name__)
-
-# With fewer, even a clean sweep is too likely by chance.
-FEWEST_PASSAGES = 5
+from fsqa.tracking.weights import MODEL_ID, find_version, has_model, is_foreign_version
 
 
 def register_model(run_id: str, name: str) -> dict[str, Any]:
-    """Registers a run's model, with its base inside it, as the `challenger` of `name`."""
+    """Registers a run's model as the `challenger` of `name`.
+
+    That is a trainer's weights with their base, or any model that the run logged with MLflow.
+    """
     store.require_writable()
-    if not has_model(run := Run(run_id)):
-        log_model(run, open_model(run_id, device="cpu"))
-    write_card(name, version := add_version(run, name))
+    if is_foreign(run := Run(run_id)):
+        model_id = logged_model_of(run)
+    else:
+        if not has_model(run):
+            # Imported here because they need torch, which other models do without.
+            from fsqa.registry.logged_models import log_model
+            from fsqa.serving.evaluate import open_model
+
+            log_model(run, open_model(run_id, device="cpu"))
+        model_id = run.tags[MODEL_ID]
+    write_card(name, version := add_version(run, model_id, name))
     return {"run_id": run_id, "name": name, "version": version}
 
 
@@ -66,13 +59,15 @@ def promote_model(
     split: str | None = None,
     encoding: str | None = None,
     columns: str | None = None,
+    no_answer: str | None = None,
     device: str | None = None,
     precision: str | None = None,
 ) -> dict[str, Any]:
     """Makes a version, by default the challenger, the champion if it is clearly better.
 
     `data` holds held-out examples, by default its run's test set, and is read as `evaluate` reads
-    it. A refusal is a result, with `promoted` false. `force` needs a `reason`.
+    it. Another library's model is judged by its study's objective. A refusal is a result, with
+    `promoted` false. `force` needs a `reason`.
     """
     if force != bool(reason and reason.strip()):
         raise InputError("--force and --reason go together: a forced promotion has to say why")
@@ -85,12 +80,23 @@ def promote_model(
         if number == champion:
             write_card(name, number)  # A kill may have come between the move and the card.
             return about | _decision("unchanged") | {"promoted": True}
-        runtime = choose_runtime(Hardware.parse({"device": device, "precision": precision}))
-        files = FileOptions.parse({"encoding": encoding, "columns": columns})
-        held_out = _HeldOut(
-            str(data) if data else None, [split] if split else ["test", "dev"], files
+        hardware = Hardware.parse({"device": device, "precision": precision})
+        files = FileOptions.parse(
+            {"encoding": encoding, "columns": columns, "no_answer": no_answer}
         )
-        found, loads = _examine(candidate, champion, held_out, runtime, force=force)
+        holder = find_version(f"models:/{name}/{champion}") if champion else None
+        if holder and is_foreign_version(holder) != is_foreign_version(candidate):
+            raise InputError(f"{uri} is another kind of model than the champion; use another name")
+        if is_foreign_version(candidate):
+            if data:
+                raise InputError(f"--data: {uri} is not fsqa's own, so is judged by its objective")
+            found, loads = compare_objectives(candidate, holder), True
+        else:
+            from fsqa.registry.held_out import HeldOut, examine  # It needs torch.
+
+            splits = [split] if split else ["test", "dev"]
+            held_out = HeldOut(str(data) if data else None, splits, files)
+            found, loads = examine(candidate, champion, held_out, hardware, force=force)
         outcome = "forced" if force and loads else "refused"
         decision = _decision(outcome if found["objections"] else "promoted", reason) | found
         if promoted := decision["outcome"] != "refused":
@@ -127,107 +133,3 @@ def _lock(name: str) -> Iterator[None]:
 def _decision(outcome: str, reason: str | None = None) -> dict[str, Any]:
     time = datetime.now(UTC).isoformat(timespec="seconds")
     return {"outcome": outcome, "time": time, "reason": reason, "objections": [], "table": []}
-
-
-@dataclass(frozen=True)
-class _HeldOut:
-    """Where a promotion's examples come from. With no `data`, the version's own test set."""
-
-    data: str | None
-    splits: list[str]
-    files: FileOptions
-
-
-def _examine(
-    version: Version, champion: int | None, source: _HeldOut, runtime: Runtime, *, force: bool
-) -> tuple[dict[str, Any], bool]:
-    """The evidence, with the failed checks as its `objections`, and whether the candidate loads."""
-    cache, uri = ModelCache(memory_share=0), f"models:/{version.name}/{version.version}"
-    run = Run(run_id) if (run_id := run_of(version)) and not source.data else None
-    examples = read_examples(run, "test") if run and run.is_stored else []
-    folded = run if not examples and has_out_of_fold_scores(run) else None
-    if not (source.data or examples or folded or force):
-        raise InputError(f"{uri} was made with no test data, so give held-out examples with --data")
-    try:
-        candidate = cache.model(uri, runtime)
-    except Exception as error:
-        if is_outage(error):
-            raise
-        return {"objections": [f"It does not load: {describe(error)}"]}, False
-    if source.data:
-        examples = candidate.read_labelled(source.data, source.splits, source.files)
-    holder = cache.model(f"models:/{version.name}/{champion}", runtime) if champion else None
-    if holder and holder.kind != candidate.kind:
-        raise InputError(f"{uri} is another kind of model than the champion; use another name")
-
-    if has_altered_code(uri):
-        return {"objections": ["Its copy of fsqa's code has changed since it was logged."]}, False
-    log.info("loading %s in a new process", uri)
-    if failure := load_failure(cache.pretrained(uri).folder, [candidate.sample_request()]):
-        return {"objections": [f"It does not load in a new process: {failure}"]}, False
-    against, dropped = f"champion (version {champion})", set[str]()
-    if folded:
-        examples, old = read_examples(folded, "dev"), kept_scores(folded, "base/dev")
-        if holder:
-            its_run = run_of(find_version(f"models:/{version.name}/{champion}"))
-            old, dropped = champion_rows(candidate, examples, holder, its_run)
-        else:
-            against = folded.tags[OUT_OF_FOLD]
-        old, new = paired(old, kept_scores(folded, "dev"))
-        table = corrected_table(folded, old, new, against_baseline=not holder) if new else []
-        lack = "its folds are too few to judge" if new else "the champion has seen its examples"
-    else:
-        seen = candidate.seen.all | (holder.seen.all if holder else set())
-        table, lack = [], "it or the champion was trained or chosen on them all"
-        if held_out := [example for example in examples if example.key not in seen]:
-            log.info("scoring %d held-out examples", len(held_out))
-            if holder:
-                old, dropped = holder.defend(candidate, held_out)
-            else:
-                against, baseline = candidate.baseline(held_out, cache.base_finder(runtime))
-                old = baseline.rows
-            table = compare(old, new := candidate.evaluate(held_out).rows)
-    if not table:
-        cause = lack if examples else "it has none"
-        return {"objections": [f"There are no held-out examples: {cause}."]}, True
-    failed = failed_checks(old, new, table) + [
-        f"The champion handles {name}. The candidate was not trained on {name}, "
-        "and the test data has no examples of it."
-        for name in sorted(dropped - {row["part"] for row in table[:-1]})
-    ]
-    keys = {row["key"] for row in new}
-    earlier = (d["data"] for v in versions_of(version.name) for d in decisions_on(v) if "data" in d)
-    data = {
-        "evidence": "cross-validation" if folded else "test",
-        "source": source.data or ("its run's folds" if folded else "its run's test split"),
-        "digest": digest(sorted({example.key for example in examples})),
-        # Keys are hashes, so the lowest are a random sample: enough to notice a real overlap.
-        "sample": sorted(keys)[:20],
-        "examples": len(new),
-        "left_out": len(examples) - len(new),
-        "uses": 1 + sum(not keys.isdisjoint(used["sample"]) for used in earlier),
-    }
-    return {"against": against, "table": table, "objections": failed, "data": data}, True
-
-
-def failed_checks(old: Rows, new: Rows, table: Sequence[dict[str, Any]]) -> list[str]:
-    """Why `table`, which compares the rows, does not show a better model."""
-    *parts, whole = table
-    # A few passages can prove nothing, harm included, so there each question counts on its own.
-    alone = compare(old, [{**row, "passage": row["key"]} for row in new])
-    found = [
-        f"It is clearly worse on {part['part']}."
-        for part, by_question in zip(parts, alone, strict=False)
-        if (by_question if part["passages"] < FEWEST_PASSAGES else part)["gain"]["verdict"]
-        == "worse"
-    ]
-    if whole["passages"] < FEWEST_PASSAGES:
-        return [
-            f"The data is too small: a gain takes {FEWEST_PASSAGES} passages or texts to show.",
-            *found,
-        ]
-    if (verdict := whole["gain"]["verdict"]) != "better":
-        return [f"It is not clearly better overall ({verdict}).", *found]
-    if (silence := over_silence(new)) and silence["gain"]["verdict"] != "better":
-        found.append(f"It is not clearly better than never answering ({silence['old']:.2f} F1).")
-    return found

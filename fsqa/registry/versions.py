@@ -11,9 +11,7 @@ from mlflow.exceptions import MlflowException
 from fsqa.errors import InputError, require_known
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run
-from fsqa.tracking.weights import MODEL_ID, find_version
-
-Version = ModelVersion
+from fsqa.tracking.weights import find_version
 
 CHALLENGER = "challenger"
 CHAMPION = "champion"
@@ -41,9 +39,9 @@ def aliases_of(name: str) -> dict[str, int]:
 
 
 @store.as_default()
-def add_version(run: Run, name: str) -> int:
+def add_version(run: Run, model_id: str, name: str) -> int:
     """Makes the run's logged model a version of `name`, once, and calls it the challenger."""
-    client, model_id = store.client(create=True), run.tags[MODEL_ID]
+    client = store.client(create=True)
     if not re.fullmatch(r"[^/@:]+", name):
         raise InputError(f"name: a model's name has no '/', '@' or ':', unlike {name!r}")
     try:

@@ -46,6 +46,7 @@ def evaluate(
     abstain: bool | None = None,
     encoding: str | None = None,
     columns: str | None = None,
+    no_answer: str | None = None,
     device: str | None = None,
     precision: str | None = None,
 ) -> dict[str, Any]:
@@ -56,7 +57,7 @@ def evaluate(
     that fsqa did not train uses its own no-answer rule in domains with unanswerable questions.
     `thresholds` has the score at each `min_confidence`, and the file `output` each example's.
     """
-    files = FileOptions.parse({"encoding": encoding, "columns": columns})
+    files = FileOptions.parse({"encoding": encoding, "columns": columns, "no_answer": no_answer})
     with as_files(data) as paths:
         if output:
             kind = choose_format(Path(output), None)

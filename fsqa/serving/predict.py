@@ -48,6 +48,7 @@ class AskOptions(TypedDict, total=False):
     split: str | None
     encoding: str | None
     columns: str | None
+    no_answer: str | None
 
 
 class PredictOptions(AskOptions, total=False):

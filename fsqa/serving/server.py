@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 BODY_BYTES = 32 * 2**20
 MOST_ROWS, MOST_CHARACTERS = 5_000, 2_000_000
+# Otherwise any web page could reach it, through a name that resolves to this machine.
+_HOSTS = [HOST, "localhost"]
 _WRAPPERS = ("dataframe_records", "dataframe_split", "instances", "inputs")
 
 
@@ -41,7 +43,7 @@ def serve_model(
 ) -> None:
     """Answers POST /invocations on 127.0.0.1 until it is interrupted. See `load_model`."""
     with bound_socket(port) as socket:
-        app = application(
+        app = _foreign_application(str(model)) or application(
             open_model(model, gate, abstain=abstain, device=device, precision=precision)
         )
         socket.listen()
@@ -49,6 +51,22 @@ def serve_model(
         # When it stops, the requests that are still running are dropped.
         config = uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1)
         uvicorn.Server(config).run([socket])
+
+
+def _foreign_application(name: str) -> Any:
+    """MLflow's own server, for a registered model that another library logged."""
+    if not name.startswith("models:/"):
+        return None
+    import mlflow.pyfunc  # It is slow to load.
+    from mlflow.pyfunc import scoring_server
+
+    from fsqa.tracking import store, weights
+
+    if not weights.is_foreign_version(version := weights.find_version(name)):
+        return None
+    with store.as_default():
+        app = scoring_server.init(mlflow.pyfunc.load_model(str(version.source)))
+    return TrustedHostMiddleware(app, _HOSTS)
 
 
 def application(model: Model) -> Starlette:
@@ -90,8 +108,7 @@ def application(model: Model) -> Starlette:
 
     routes = [Route("/invocations", invoke, methods=["POST"])]
     routes += [Route(path, health) for path in ("/ping", "/health")]
-    # Otherwise any web page could reach it, through a name that resolves to this machine.
-    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
+    hosts = Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS)
     return Starlette(routes=routes, middleware=[hosts])
 
 

@@ -1,7 +1,7 @@
 """Two models' per-example results, side by side with intervals."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, variance
 from typing import Any
 
 import numpy as np
@@ -133,3 +133,22 @@ def corrected_gains(baseline: Rows, epochs: Sequence[Rows]) -> dict[str, Any]:
     return (
         {"": judged(selection.best([[range(1, len(values))]]).gain)} if selection.possible else {}
     )
+
+
+def gain_over_seeds(old: Sequence[float], new: Sequence[float]) -> dict[str, Any]:
+    """The difference of the means, with Welch's 90% interval.
+
+    A side with one seed is taken to vary as the other does. With one each there is no interval.
+    """
+    from scipy.stats import t
+
+    value, several = fmean(new) - fmean(old), [side for side in (old, new) if len(side) > 1]
+    if not several:
+        return {"value": value, "low": None, "high": None}
+    spreads = [variance(side if len(side) > 1 else several[0]) / len(side) for side in (old, new)]
+    freedom: float = len(several[0]) - 1
+    if len(several) == 2 and any(spreads):
+        parts = zip(spreads, several, strict=True)
+        freedom = sum(spreads) ** 2 / sum(spread**2 / (len(side) - 1) for spread, side in parts)
+    margin = float(t.ppf(0.95, freedom)) * sum(spreads) ** 0.5
+    return {"value": value, "low": value - margin, "high": value + margin}

@@ -116,9 +116,52 @@ def screen_table(screen: Sequence[Mapping[str, Any]]) -> Table:
     ]
 
 
+def aims(study: Mapping[str, Any]) -> str:
+    """Its objectives and its constraints."""
+    said = " and ".join(f"{one['direction']} {one['metric']}" for one in study["objectives"])
+    limits = [
+        f"{metric} at {'least' if side == 'min' else 'most'} {bound:g}"
+        for metric, bounds in study["constraints"].items()
+        for side, bound in bounds.items()
+    ]
+    return f"{said}, with {' and '.join(limits)}" if limits else said
+
+
+def state_in_words(trial: Mapping[str, Any]) -> str:
+    return trial["state"] + ("" if trial["feasible"] else ", outside a constraint")
+
+
+def other_metrics(results: Mapping[str, Any]) -> list[str]:
+    metrics = [
+        *(objective["metric"] for objective in results["objectives"]),
+        *results["constraints"],
+    ]
+    return list(dict.fromkeys(metrics))[1:]
+
+
+def pareto_table(results: Mapping[str, Any]) -> Table:
+    front = sorted(
+        (t for t in results["trials"] if t["pareto"]), key=lambda t: (t["domain"], t["values"])
+    )
+    return ["search", "trial", *(one["metric"] for one in results["objectives"]), "parameters"], [
+        [
+            t["domain"],
+            str(t["number"]),
+            *(f"{value:.4g}" for value in t["values"]),
+            " ".join(f"{name}={value}" for name, value in t["params"].items()),
+        ]
+        for t in front
+    ]
+
+
 def headline(results: Mapping[str, Any]) -> str | None:
     """Whether the study's model is better, by held-out examples wherever there are any."""
     winners, baseline = list(results["best"].values()), results["baseline"]
+    if not results["ended"]:
+        return (
+            f"This study is unfinished, at {results['finished']} of {results['budget']} trials. "
+            "Its figures are those so far, and there is no verdict yet."
+        )
     if tested := results["comparisons"]["test"]:
         whole = tested[-1]
         evidence = f"On {whole['examples']:,} held-out test examples"
@@ -167,6 +210,9 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
         )
     if deleted := [f"{t['domain']} #{t['number']}" for t in results["trials"] if t["deleted"]]:
         said.append(f"Passed over, as their MLflow runs were deleted: {', '.join(deleted)}.")
+    for change in results["changes"]:
+        lines = (f"{key} from {was} to {now}" for key, (was, now) in change["settings"].items())
+        said.append(f"After {change['trials']} trials of {change['search']}: {'; '.join(lines)}.")
     if results["model"] and not results["scores"]:
         said.append("The run of the study's model was deleted, so its scores are not shown.")
     return said

@@ -15,7 +15,7 @@ from fsqa.stats.comparison import Rows, example_values, groups_of, judged, score
 from fsqa.stats.selection import BASELINE, Selection
 from fsqa.stats.wording import BASE, USUAL_LABEL
 from fsqa.study.metadata import StudyMetadata, stored_baseline
-from fsqa.study.ranking import runs_of
+from fsqa.study.ranking import is_feasible, runs_of
 from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import DevBaseline, epoch_scores, scored_epochs
 
@@ -65,6 +65,8 @@ UNCORRECTED = dict.fromkeys(("corrected", "interval", "base", "gain", "gain_over
 
 def baseline_of(metadata: StudyMetadata, search: str, study: optuna.Study) -> DevBaseline | None:
     """The stored one. If that is missing, it is made from the earliest trial's epoch 0."""
+    if not metadata.trains:
+        return None
     if stored := stored_baseline(metadata, search):
         return stored
     runs = (run for trial in study.get_trials(deepcopy=False) for run in runs_of(trial))
@@ -86,7 +88,7 @@ def estimates(
     if not baseline or metadata.direction != "maximize":
         return None
     finished = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED])
-    trials = [(trial, runs) for trial in finished if (runs := runs_of(trial))]
+    trials = [(t, runs) for t in finished if is_feasible(t) and (runs := runs_of(t))]
     ids = [run.id for _, runs in trials for run in runs]
     key = digest([_METHOD, ids, baseline.rows, metadata.holds_winners])
     stored_key, found = study.user_attrs.get(_STORED, (None, None))
@@ -138,7 +140,12 @@ def _estimates(
     untrained = {runs[0][0]: number for number, runs in models.items()}
     everything = list(keepable.values())
     winner_is_trained = bool(Run(winner.user_attrs["run_id"]).fetch().data.metrics["best/epoch"])
-    if baseline.name != BASE or (metadata.holds_winners and winner_is_trained):
+    # Where bases are searched, the baseline's may be one that breaks a constraint.
+    allowed = {
+        t.user_attrs["config"].get("model") for t, _ in trials if t.state == TrialState.COMPLETE
+    }
+    is_barred = bool(metadata.constraints) and baseline.config.get("model") not in allowed
+    if baseline.name != BASE or is_barred or (metadata.holds_winners and winner_is_trained):
         choice, base_kept = selection.best(everything), False
     else:
         trained = [

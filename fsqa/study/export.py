@@ -12,7 +12,7 @@ from fsqa import progress
 from fsqa.data.examples import Example
 from fsqa.data.files import replacing
 from fsqa.study.metadata import dev_examples
-from fsqa.study.ranking import runs_of, winner_of
+from fsqa.study.ranking import MEASURED, is_feasible, runs_of, winner_of
 from fsqa.study.results import open_study, searches_of
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run
@@ -63,6 +63,8 @@ def _add_trials(db: Database, search: str, study: optuna.Study) -> None:
                 "winner": bool(winner and trial.number == winner.number),
                 "kept_epoch": runs[0].fetch().data.metrics.get("best/epoch") if runs else None,
                 "params": trial.user_attrs["config"],
+                "measured": trial.user_attrs.get(MEASURED, {}),
+                "feasible": is_feasible(trial),
                 "run_id": trial.user_attrs.get("run_id"),
                 "cause": trial.user_attrs.get("cause"),
             }

@@ -1,4 +1,4 @@
-"""A study's model: made from its winners or their base, tested, registered and promoted."""
+"""A study's model: made from its winners or their base, and tested."""
 
 import logging
 from typing import Any, cast
@@ -10,9 +10,7 @@ from fsqa.params import DATA_PARAMS, Hardware
 from fsqa.recipes import load_recipe
 from fsqa.recipes.built_in import log_test
 from fsqa.recipes.compose_moe import ComposeMoe
-from fsqa.recipes.execution import Config, Trial, execute
-from fsqa.registry.promotion import promote_model, register_model
-from fsqa.registry.versions import decisions_on, finish_move
+from fsqa.recipes.execution import Trial, execute
 from fsqa.stats.wording import with_overall
 from fsqa.study.corrected import estimates
 from fsqa.study.metadata import StudyMetadata
@@ -21,30 +19,19 @@ from fsqa.study.search import Search
 from fsqa.tracking.attempts import RunKey
 from fsqa.tracking.runs import STAND_IN, Run
 from fsqa.tracking.scores import BASELINE_NAME, CORRECTED_GAINS, OUT_OF_FOLD, read_examples
-from fsqa.tracking.weights import find_version, has_weights
+from fsqa.tracking.weights import has_weights
 
 log = logging.getLogger(__name__)
 
 
 def make_final_model(
     searches: list[Search], winners: list[FrozenTrial], metadata: StudyMetadata
-) -> None:
-    """Stores the model, and any decision on promoting it, in `metadata`."""
-    plan, storage = searches[0].plan, searches[0].storage
-    if not (run := _model_run(searches, winners, metadata)):
-        return
-    if OUT_OF_FOLD in run.tags:
-        _store_gains(run, study_results(metadata, storage), by_domain=bool(plan.spec.for_each))
-    model: dict[str, Any] = {"run_id": run.id, "name": plan.spec.register_as, "version": None}
-    # Registering again would pull back an alias that the user has moved since.
-    if not metadata.model or metadata.model | {"version": None} != model:
-        if plan.spec.register_as:
-            model["version"] = register_model(run.id, plan.spec.register_as)["version"]
-        metadata.model, metadata.promotion = model, None
-    metadata.save(storage)
-    if plan.spec.promote and not metadata.promotion:
-        metadata.promotion = _promote(metadata.model, plan.hardware)
-        metadata.save(storage)
+) -> Run | None:
+    """The run of the study's model, unless its searches make no one model."""
+    if (run := _model_run(searches, winners, metadata)) and OUT_OF_FOLD in run.tags:
+        results = study_results(metadata, searches[0].storage)
+        _store_gains(run, results, by_domain=bool(searches[0].plan.spec.for_each))
+    return run
 
 
 def _model_run(
@@ -82,7 +69,7 @@ def _model_run(
 
 def _source(search: Search, winner: FrozenTrial, metadata: StudyMetadata) -> Run:
     """The run whose weights the study uses: the winner's, unless the base is kept."""
-    plan, run, config = search.plan, Run(winner.user_attrs["run_id"]), winner.user_attrs["config"]
+    plan, run, config = search.plan, Run(winner.user_attrs["run_id"]), search.config_of(winner)
     found, name = (
         estimates(search.study, winner, search.baseline, metadata),
         f"#{winner.number} again",
@@ -90,7 +77,7 @@ def _source(search: Search, winner: FrozenTrial, metadata: StudyMetadata) -> Run
     if found and search.baseline and not found.winner_is_kept:
         config, name = search.baseline.config, "untrained"
         if found.untrained_trial is not None:
-            config = search.trials[found.untrained_trial].user_attrs["config"]
+            config = search.config_of(search.trials[found.untrained_trial])
         config = config | {"epochs": 0}
     elif has_weights(run):
         run.delete_tag(STAND_IN)
@@ -111,12 +98,3 @@ def _store_gains(run: Run, results: dict[str, Any], *, by_domain: bool) -> None:
     if results["overall"] or len(winners) == 1:
         gains[""] = winners[-1][1]["gain"]
     run.log_json(CORRECTED_GAINS, {name: gain for name, gain in gains.items() if gain})
-
-
-def _promote(model: dict[str, Any], hardware: Config) -> dict[str, Any]:
-    """A decision that was made just before a kill is not made twice."""
-    about = {name: model[name] for name in ("name", "version")}
-    finish_move(model["name"])
-    if decisions := decisions_on(find_version("models:/{name}/{version}".format(**about))):
-        return about | decisions[0] | {"promoted": decisions[0]["outcome"] != "refused"}
-    return promote_model(**about, **hardware)

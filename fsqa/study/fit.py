@@ -12,6 +12,7 @@ import yaml
 
 from fsqa.data.examples import digest
 from fsqa.data.files import bare_name
+from fsqa.data.settings import lossless, typed
 from fsqa.data.splits import Split, load_labelled
 from fsqa.data.tables import Data, stored
 from fsqa.engine.devices import choose_runtime
@@ -20,7 +21,7 @@ from fsqa.params import Hardware, TrainData
 from fsqa.params.types import DEFAULT_MODELS, split_paths
 from fsqa.results import Results
 from fsqa.study.run import run_study
-from fsqa.study.spec import Spec, apply_override
+from fsqa.study.spec import Spec, overridden
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,9 @@ def fit(
     max_latency: float | None = None,
     time: str | float | None = None,
     overrides: Sequence[str] = (),
+    encoding: str | None = None,
+    columns: str | None = None,
+    no_answer: str | None = None,
     dry_run: bool = False,
 ) -> dict[str, Any]:
     """Finds the best reader for labelled questions, registers it, and tries to promote it.
@@ -51,7 +55,9 @@ def fit(
     """
     files, test = TrainData.parse({"train": stored(data)}).train, stored(test)
     name = name or re.sub(r"[^\w.-]+|^[.-]", "_", bare_name(split_paths(files)[0]))[:100]
-    settings = _settings(name, files, test, models, max_latency, time, overrides)
+    reading = {"test": test and str(test), "encoding": encoding, "columns": columns}
+    reading["no_answer"] = no_answer
+    settings = _settings(name, files, reading, models, max_latency, time, overrides)
     path = Path(f"{Spec.parse(settings).name}.yaml")
     earlier = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
     header, _, body = earlier.partition("\n")
@@ -90,7 +96,7 @@ def fit(
 def _settings(
     name: str,
     files: str,
-    test: str | Path | None,
+    reading: dict[str, Any],
     models: Sequence[str | Path],
     max_latency: float | None,
     time: str | float | None,
@@ -101,8 +107,8 @@ def _settings(
         p.relative_to(here) if isinstance(p, Path) and p.is_relative_to(here) else p
         for p in split_paths(files)
     ]
-    params: dict[str, Any] = {"train": ",".join(map(str, paths)), "test": test and str(test)}
-    params |= {
+    params: dict[str, Any] = {"train": ",".join(map(str, paths))}
+    params |= reading | {
         "folds": 4,
         "epochs": 3,
         "train_layers": 2,
@@ -131,8 +137,7 @@ def _settings(
         "register": name,
         "promote": True,
     }
-    for override in overrides:
-        apply_override(settings, override)
+    settings = typed(overridden(settings, overrides), lossless)
     if not settings.get("timeout"):
         settings["timeout"] = f"{MINUTES_PER_DOMAIN * len(_labelled(settings).domains)}m"
     return settings

@@ -44,6 +44,18 @@ class StudyMetadata:
     screen: list[dict[str, Any]] = field(default_factory=list)
     # The searches that it had when it last ran to its end.
     concluded: list[str] = field(default_factory=list)
+    # The objectives after the first, each with its `metric` and `direction`.
+    further_objectives: list[dict[str, Any]] = field(default_factory=list)
+    constraints: dict[str, dict[str, float]] = field(default_factory=dict)
+    # By search: the configurations that `warm_start` gave it.
+    carried: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    # What an unset `pruner` stands for, and the format that the study began in.
+    default_pruner: str = "median"
+    first_format: int = FORMAT
+    # Whether it runs one of fsqa's own trainers, and not a project or a function.
+    trains: bool = True
+    # False from when it takes up new trials until it has its winners and its model.
+    ended: bool = False
     format: int = FORMAT
 
     @property
@@ -91,7 +103,9 @@ def read_studies(storage: Storage) -> dict[str, StudyMetadata]:
         if fields["format"] > FORMAT:
             raise InputError(f"the study {fields['name']!r} was made by a newer fsqa; upgrade")
         if fields["format"] == 1:
-            fields |= {"format": FORMAT, "holds_winners": bool(fields["model"])}
+            fields |= {"format": FORMAT, "first_format": 1, "holds_winners": bool(fields["model"])}
+            fields["trains"] = fields["entry_point"] in ("train-expert", "train-smart")
+            fields["ended"] = _has_ended(fields, storage)
             fields["parameters"] = _parameters_used(fields["searches"] or {}, storage)
     return {fields["name"]: StudyMetadata(**fields) for fields in stored}
 
@@ -104,3 +118,11 @@ def _parameters_used(searches: Mapping[str, str], storage: Storage) -> list[str]
         names |= {key.partition(".")[2] for key in study.user_attrs.get(FINGERPRINT, ())}
         names |= {key for trial in study.trials for key in trial.user_attrs["config"]}
     return sorted(names)
+
+
+def _has_ended(fields: Mapping[str, Any], storage: Storage) -> bool:
+    """Format 1 does not say, but such a study has its model or all of its trials."""
+    names = (fields["searches"] or {}).values()
+    studies = [optuna.load_study(study_name=name, storage=storage.optuna) for name in names]
+    counts = [sum(trial.state.is_finished() for trial in study.trials) for study in studies]
+    return bool(fields["model"]) or min(counts, default=0) >= fields["budget"]

@@ -1,25 +1,29 @@
 """A study checked against its recipe, its data and its model, before any work starts."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from fsqa import folders
+from fsqa.data.settings import read_settings
 from fsqa.data.splits import labelled, require_routable
+from fsqa.data.tables import with_tables_stored
 from fsqa.errors import InputError, require_known
 from fsqa.params import DATA_PARAMS, Hardware, Training, Windowing, implied_values
-from fsqa.projects.catalog import find_project
-from fsqa.projects.mlproject import OWN, Project
+from fsqa.projects.catalog import find_project, list_projects
+from fsqa.projects.functions import Function
+from fsqa.projects.mlproject import OWN, Project, read_project
 from fsqa.projects.snapshot import snapshot
 from fsqa.recipes import RECIPES, load_recipe
-from fsqa.recipes.execution import Config, Prepared, Recipe
+from fsqa.recipes.execution import COSTS, Config, Prepared, Recipe
+from fsqa.recipes.function import RETURNED, FunctionRecipe
 from fsqa.recipes.project import ProjectRecipe
 from fsqa.study.metadata import StudyMetadata, read_studies
 from fsqa.study.space import build_space
-from fsqa.study.spec import Spec, find_study, read_spec
+from fsqa.study.spec import Objective, Spec, find_study, overridden, parse_spec
 from fsqa.study.storage import existing_storage
 
 if TYPE_CHECKING:  # It imports torch, which a study of a project does without.
@@ -34,29 +38,43 @@ CHOSEN = "chosen"
 # Starts the fingerprint's key for a model that only some trials use.
 REVISION = "the revision of "
 
-_TRAINERS_ONLY = ("screen", "for_each", "compose", "register", "promote")
+_NOT_FOR_FUNCTIONS = {"project", "entry_point", "env_manager"}
+_TRAINERS_ONLY = ("screen", "for_each", "compose")
 
 
 class Plan:
-    """`began` is what is stored of the study, and `project` stands in for the catalog's entry."""
+    """`began` is what is stored of the study. `project` and `function` stand in for the spec's."""
 
     def __init__(
-        self, spec: Spec, root: Path, began: StudyMetadata | None, project: Project | None = None
+        self,
+        spec: Spec,
+        root: Path,
+        began: StudyMetadata | None,
+        project: Project | None = None,
+        function: Function | None = None,
     ) -> None:
         self.spec, self.root, self.began = spec, root, began
-        self.project = None if spec.project == OWN else project or find_project(spec.project)
+        if spec.function and (extra := spec.model_fields_set & _NOT_FOR_FUNCTIONS):
+            raise InputError(f"{min(extra)}: a study of a function has none; leave it out")
+        self.project = None if spec.project == OWN else project or _project(spec.project, root)
+        self.function = function or (Function.named(spec.function, root) if spec.function else None)
+        # Whether it runs one of fsqa's own trainers.
+        self.trains = not (self.project or self.function)
         self.recipe = self._recipe()
         # The study's `params`, with their types and with absolute paths.
         self.given = {
             name: self._coerce(name, value, f"params.{name}")
             for name, value in spec.params.items()
-            if value not in (None, "")
+            if value not in (None, "") or (self.function and name not in spec.search)
         }
         # The values of the parameters that the study predates.
         self.implied: Config = {}
         self.metric, self.at, self.fixed = (
-            self._project_objective() if self.project else self._trainer_objective()
+            self._trainer_objective() if self.trains else self._foreign_objective()
         )
+        self.other_metrics = self._other_metrics()
+        is_set = "pruner" in spec.model_fields_set
+        self.pruner = spec.pruner if is_set or not began else began.default_pruner
         self.bases = self._bases()
         if self.bases:
             chosen = [
@@ -93,12 +111,11 @@ class Plan:
     def hardware(self) -> Config:
         return {name: self.settings[name] for name in Hardware.model_fields}
 
-    @cached_property
-    def budget(self) -> int:
-        """Trials per search."""
+    def budget_beside(self, outside: int = 0) -> int:
+        """Trials per search, where `outside` of them lie outside its space."""
         exhaustive = self.spec.sampler == "grid" or not self.space.axes
         limit = self.spec.trials or (None if exhaustive else DEFAULT_TRIALS)
-        return int(min(limit or math.inf, self.space.size(limit)))
+        return int(min(limit or math.inf, outside + self.space.size(limit)))
 
     def params(self, search: str, config: Config, repeat: int = 0) -> Any:
         """A trial's parameters. Each repeat has the next seed."""
@@ -115,15 +132,18 @@ class Plan:
     def fingerprint(self, search: str) -> dict[str, Any]:
         """What has to stay the same for old and new trials to be comparable."""
         spec, found = self.spec, self.recipe.fingerprint(self.params(search, self.space.first()))
-        for config in () if self.project else self.space.edges:
+        for config in self.space.edges if self.trains else ():
             for name in config.keys() & {"model", "augment_model"}:
                 own = self.recipe.fingerprint(self.params(search, config))
                 found[REVISION + config[name]] = own[f"params.{name}"]
-        settings = ("project", "entry_point", "sampler", "pruner", "seed", "repeats")
+        settings = ("project", "entry_point", "sampler", "seed", "repeats")
+        limits = {"further objectives": self.objectives()[1:], "constraints": self.constraints()}
         return {
             **{name: getattr(spec, name) for name in settings},
             "objective": f"{spec.objective.direction} {self.metric}",
             "objective.at": self.at,
+            "pruner": self.pruner,
+            **{name: value for name, value in limits.items() if value},
             **({"screen": self._screen_settings()} if spec.screen else {}),
             **{f"search.{name}": str(axis) for name, axis in self.space.axes.items()},
             **{k: v for k, v in found.items() if k not in [f"params.{n}" for n in self.varied]},
@@ -142,17 +162,20 @@ class Plan:
         self.recipe = self._recipe()
         return copy
 
+    def objectives(self) -> list[dict[str, Any]]:
+        first = self.spec.objective.model_dump() | {"metric": self.metric, "at": self.at}
+        return [first, *map(Objective.model_dump, self.spec.objectives[1:])]
+
+    def constraints(self) -> dict[str, dict[str, float]]:
+        return {k: v.model_dump(exclude_none=True) for k, v in self.spec.constraints.items()}
+
     def describe(self) -> dict[str, Any]:
         spec = self.spec
         return {
             "study": spec.name,
             "project": spec.project,
             "entry_point": self.recipe.name,
-            "objective": {
-                "metric": self.metric,
-                "direction": spec.objective.direction,
-                "at": self.at,
-            },
+            "objective": self.objectives()[0],
             "params": self.given,
             "screen": self.bases,
             "timeout": spec.timeout,
@@ -162,8 +185,10 @@ class Plan:
                 name: {use: len(split.examples) for use, split in prepared.data.items()}
                 for name, prepared in self.searches.items()
             },
-            "trials_per_search": self.budget,
-            "runs": self.budget * len(self.searches) * spec.repeats,
+            "objectives": self.objectives(),
+            "constraints": self.constraints(),
+            "trials_per_search": self.budget_beside(),
+            "runs": self.budget_beside() * len(self.searches) * spec.repeats,
         }
 
     def _bases(self) -> list[str]:
@@ -184,6 +209,8 @@ class Plan:
 
     def _recipe(self) -> Recipe[Any]:
         spec = self.spec
+        if self.function:
+            return FunctionRecipe(self.function, spec.seed if spec.repeats > 1 else None)
         if self.project:
             entry_point = spec.entry_point if "entry_point" in spec.model_fields_set else "main"
             return ProjectRecipe(self.project, entry_point, spec.env_manager)
@@ -201,11 +228,23 @@ class Plan:
             return False
         return True
 
-    def _project_objective(self) -> tuple[str, str, Config]:
+    def _other_metrics(self) -> list[str]:
+        """Those of the further objectives and of the constraints."""
+        names = [self.metric]
+        for at, objective in enumerate(self.spec.objectives[1:], 1):
+            if not objective.metric or objective.metric in names:
+                raise InputError(
+                    f"objective[{at}].metric: name a metric that no other objective has"
+                )
+            _require_direction(objective, objective.metric, f"objective[{at}]")
+            names.append(objective.metric)
+        return list(dict.fromkeys([*names, *self.spec.constraints]))[1:]
+
+    def _foreign_objective(self) -> tuple[str, str, Config]:
         """The metric, whether its "best" or "last" value counts, and the fixed parameters."""
-        if not (metric := self.spec.objective.metric):
+        if not (metric := self.spec.objective.metric or (self.function and RETURNED)):
             raise InputError("objective.metric: name the metric that the project logs")
-        self._require_direction(metric)
+        _require_direction(self.spec.objective, metric)
         if asked := [key for key in _TRAINERS_ONLY if self.spec.model_dump(by_alias=True)[key]]:
             raise InputError(f"{asked[0]}: only fsqa's own entry points have that; leave it out")
         # A script usually saves the model that it ends with.
@@ -220,7 +259,7 @@ class Plan:
         objective, given = self.spec.objective, self.given
         metric = objective.metric or given.get("select_by") or self.recipe.defaults["select_by"]
         if metric.startswith("train/") and metric.endswith("loss"):
-            self._require_direction(metric)
+            _require_direction(objective, metric)
         selects = metric.startswith("dev/") and objective.direction == "maximize"
         usual = self.began.at if self.began else "best" if selects else "last"
         at = objective.at or given.get("keep_epoch") or usual
@@ -234,22 +273,19 @@ class Plan:
             self.implied = implied_values(RECIPES[self.recipe.name][0], self.began.parameters)
         return metric, at, self.implied | {"seed": self.spec.seed} | needed | given
 
-    def _require_direction(self, metric: str) -> None:
-        """A guess could keep the worst trials and delete the weights of the best."""
-        if "direction" not in self.spec.objective.model_fields_set:
-            raise InputError(f"objective.direction: say whether to maximize or minimize {metric}")
-
     def _preflight(self) -> dict[str, Prepared[Any]]:
         """Tries the edges of the search space against the data and the model."""
         spec, first, names = self.spec, self.space.first(), [ALL]
-        if not self.project:
+        if spec.promote and not spec.register_as:
+            raise InputError("promote: give `register` too, the name of the model to promote")
+        if self.trains:
             self._require_comparable()
         if spec.for_each:
             params = self.params("", first)
             reading = self.trainer.cache.read(params.train, params.file_options())
             names = labelled(params.train, reading, params.domain).domains
         for config in self.space.edges:
-            for name in names if "model" in config and not self.project else names[:1]:
+            for name in names if "model" in config and self.trains else names[:1]:
                 self._require_same_dev(name, config)
         for model in () if self.began and self.began.screen else self.bases:
             for name in names:
@@ -259,8 +295,11 @@ class Plan:
                     f"screen.models: {model} is a bare encoder, which cannot answer untrained"
                 )
         searches = {name: self.prepare(name, first) for name in names}
-        for prepared in () if self.project else searches.values():
+        for prepared in searches.values() if self.trains else ():
             require_known("objective.metric", self.metric, prepared.metrics)
+            for metric in self.other_metrics:
+                place = "constraints" if metric in spec.constraints else "objective"
+                require_known(place, metric, [*prepared.metrics, *COSTS])
             if spec.compose:
                 require_routable(prepared.data["train"].domains, prepared.data["dev"])
             if spec.promote and not (prepared.splits("test") or self.settings["folds"]):
@@ -270,7 +309,8 @@ class Plan:
     def _require_same_dev(self, search: str, config: Config) -> None:
         """A model's dev set leaves out what it was trained on before, which may differ by model."""
         own, first = self.prepare(search, config), self.prepare(search, self.space.first())
-        if not self.began and own.examples("dev") != first.examples("dev"):
+        is_checked = not self.began or self.began.first_format > 1
+        if is_checked and own.examples("dev") != first.examples("dev"):
             raise InputError(
                 f"{own.params.model} and {first.params.model} cannot be compared, as one was "
                 "trained on some of the dev examples; give a dev set that is new to both"
@@ -291,23 +331,49 @@ class Plan:
                 raise InputError(
                     f"search.{name}: the experts of a mixture must share it; put it under params"
                 )
-        if spec.promote and not spec.register_as:
-            raise InputError("promote: give `register` too, the name of the model to promote")
         if spec.register_as and spec.for_each and not spec.compose:
             raise InputError("register: with for_each there is one model only if compose is true")
 
 
+def _require_direction(objective: Objective, metric: str, key: str = "objective") -> None:
+    """A guess could keep the worst trials and delete the weights of the best."""
+    if "direction" not in objective.model_fields_set:
+        raise InputError(f"{key}.direction: say whether to maximize or minimize {metric}")
+
+
+def _project(name: str, root: Path) -> Project:
+    """A registered one, else a folder."""
+    folder = (root / Path(name).expanduser()).resolve()
+    if name in (project["name"] for project in list_projects()) or not folder.is_dir():
+        return find_project(name)
+    return read_project(folder, str(folder), str(folder), None)
+
+
 def plan_study(
-    study: str | Path, overrides: Sequence[str], data_dir: Path | None, url: str
+    study: str | Path | Mapping[str, Any], overrides: Sequence[str], data_dir: Path | None, url: str
 ) -> Plan:
-    path = find_study(study)
-    spec = read_spec(path, overrides)
     if data_dir and not data_dir.is_dir():
         raise InputError(f"--data-dir: no such folder: {data_dir}")
+    function = None
+    if isinstance(study, Mapping):
+        source, root, settings = "the study", Path(), dict(study)
+        if callable(given := settings.get("function")):
+            function = Function.given(given)
+            settings = (
+                {"name": re.sub(r"\W", "", function.name)} | settings | {"function": function.name}
+            )
+        elif not given and isinstance(settings.get("params"), Mapping):
+            settings["params"] = with_tables_stored(settings["params"])
+    else:
+        path = find_study(study)
+        source, root, settings = str(path), path.parent, {"name": path.stem} | read_settings(path)
+    spec = parse_spec(settings := overridden(settings, overrides), source)
     began = read_studies(storage).get(spec.name) if (storage := existing_storage(url)) else None
+    if began and began.first_format == 1:
+        spec = parse_spec(settings, source, format_1=True)
     try:
-        return Plan(spec, (data_dir or path.parent).absolute(), began)
+        return Plan(spec, (data_dir or root).absolute(), began, function=function)
     except InputError as error:
         missing = "no such file" in str(error) and not data_dir
         hint = " (--data-dir names the folder that paths are relative to)" if missing else ""
-        raise InputError(f"{path}: {error}{hint}") from None
+        raise InputError(f"{source}: {error}{hint}") from None

@@ -111,7 +111,6 @@ def dask_pool(scheduler: str, limit: int | None) -> Iterator[Pool]:
 
 def supervise(pool: Pool, job: Job, searches: list[Search]) -> None:
     """Keeps a worker in each of the pool's slots until the trials are done."""
-    budget = searches[0].plan.budget
     running: dict[str, Future[Exit]] = {}
     retired: set[str] = set()
     deaths: dict[str, int] = {}
@@ -122,7 +121,7 @@ def supervise(pool: Pool, job: Job, searches: list[Search]) -> None:
 
     with progress.bar(f"study {searches[0].plan.spec.name}", left) as advance:
         while True:
-            complete = all(search.finished() >= budget for search in searches)
+            complete = all(search.finished() >= search.budget for search in searches)
             for search in searches:
                 for trial in search.trials:
                     if trial.state.is_finished() and (search.name, trial.number) not in seen:

@@ -3,13 +3,19 @@
 from statistics import median
 
 from optuna import Study
-from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, NopPruner
-from optuna.trial import FrozenTrial
+from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, NopPruner, PercentilePruner
+from optuna.trial import FrozenTrial, TrialState
+
+from fsqa.recipes.execution import Step
+from fsqa.study.ranking import is_feasible
+from fsqa.study.sampling import scratch_study
 
 # On a trial: the mean task loss of its first epoch.
 FIRST_LOSS = "first_loss"
 # On a trial: the epochs that it would run for.
 EPOCHS = "epochs"
+# The latest complete trials, and the latest others, that a trial is compared with.
+_PEERS = 100
 
 
 class FineTuningPruner(MedianPruner):
@@ -32,11 +38,39 @@ class FineTuningPruner(MedianPruner):
 
 
 def make_pruner(name: str, *, fine_tuning: bool) -> BasePruner:
-    """Another project's curves could have any shape and length, so its rule is more patient."""
     if name == "none":
         return NopPruner()
     if name == "hyperband":
         return HyperbandPruner()
     if fine_tuning:
         return FineTuningPruner()
+    if name == "auto":
+        return PercentilePruner(25, n_startup_trials=0)
     return MedianPruner(n_startup_trials=5, n_warmup_steps=2, n_min_trials=3)
+
+
+class Pruner:
+    """A search's rule, with what is true of every rule."""
+
+    def __init__(self, name: str, study: Study, *, fine_tuning: bool) -> None:
+        self._rule, self._study = make_pruner(name, fine_tuning=fine_tuning), study
+        self._shown: list[FrozenTrial] = []
+        self._scratch = scratch_study(self._shown, [study.direction.name.lower()])
+        self._source: list[FrozenTrial] | None = None
+
+    def should_prune(self, trials: list[FrozenTrial], trial: FrozenTrial, step: Step) -> bool:
+        if trials is not self._source:
+            # A trial that broke a constraint sets no standard.
+            whole = [t for t in trials if t.state == TrialState.COMPLETE and is_feasible(t)]
+            others = [t for t in trials[-_PEERS:] if t.state == TrialState.PRUNED]
+            self._source, self._ends = trials, {t.last_step for t in whole[-_PEERS:]}
+            self._peers = [*whole[-_PEERS:], *others]
+        # At its end there is nothing left to save. Where that is unknown, others' ends tell.
+        ends = {step.last} if step.last else self._ends
+        if step.number in ends or not any(step.number < end for end in ends if end):
+            return False
+        if isinstance(self._rule, HyperbandPruner):  # It keeps its rungs in the storage.
+            trial.system_attrs = self._study.get_trials(deepcopy=False)[trial.number].system_attrs
+            return self._rule.prune(self._study, trial)
+        self._shown[:] = [*self._peers, trial]
+        return self._rule.prune(self._scratch, trial)

@@ -1,21 +1,26 @@
 """Reading a study's results, as `study show` and `study list` give them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import optuna
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.errors import require_known
 from fsqa.results import Results
 from fsqa.stats.comparison import Rows, over_silence
 from fsqa.stats.wording import BASE
+from fsqa.study.changes import CHANGES, earlier_values
 from fsqa.study.corrected import UNCORRECTED, baseline_of, estimates, overall
 from fsqa.study.metadata import StudyMetadata, read_studies
-from fsqa.study.ranking import is_deleted, winner_of
+from fsqa.study.ranking import MEASURED, best_first, is_feasible, pareto_set, winner_of
 from fsqa.study.storage import Storage, existing_storage
-from fsqa.tracking.runs import Run
+from fsqa.tracking import store
+from fsqa.tracking.runs import Run, active_run_ids
 from fsqa.tracking.scores import BASELINE_NAME, CANDIDATES, OUT_OF_FOLD, compare_scores, kept_scores
 from fsqa.tracking.ui import trials_link
+
+_CARRIED = 3
 
 
 def open_study(name: str, storage: str | None) -> tuple[StudyMetadata, Storage]:
@@ -45,28 +50,79 @@ def searches_of(metadata: StudyMetadata, storage: Storage) -> dict[str, optuna.S
     }
 
 
+def best_configurations(
+    names: Sequence[str], search: str, storage: Storage
+) -> list[dict[str, Any]]:
+    """The best few of each study: of its search of that name, if it has one, or else of each."""
+    stored, found = read_studies(storage), []
+    for name in names:
+        require_known("warm_start", name, stored)
+        studies = searches_of(stored[name], storage)
+        for study in [studies[search]] if search in studies else studies.values():
+            changes = study.user_attrs.get(CHANGES, [])
+            found += [
+                (rank, earlier_values(changes, trial.number) | trial.user_attrs["config"])
+                for rank, trial in enumerate(best_first(study)[:_CARRIED])
+            ]
+    return [config for _, config in sorted(found, key=lambda pair: pair[0])]
+
+
 def _overview(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
     studies = searches_of(metadata, storage)
+    winners = {part: winner_of(study) for part, study in studies.items()} if store.exists() else {}
     return {
         "study": metadata.name,
         "run_id": metadata.run_id,
         "entry_point": metadata.entry_point,
-        "finished": sum(t.state.is_finished() for study in studies.values() for t in study.trials),
-        "budget": metadata.budget * len(studies),
+        **_progress(metadata, studies),
+        "metric": metadata.metric,
+        "best": {part: winner.value for part, winner in winners.items() if winner},
         "model": metadata.model,
     }
 
 
+def _progress(metadata: StudyMetadata, studies: dict[str, optuna.Study]) -> dict[str, Any]:
+    trials = [trial for study in studies.values() for trial in study.get_trials(deepcopy=False)]
+    return {
+        "finished": sum(trial.state.is_finished() for trial in trials),
+        "budget": metadata.budget * len(studies),
+        "ended": metadata.ended,
+    }
+
+
+def _trial(metadata: StudyMetadata, trial: FrozenTrial, runs: set[str]) -> dict[str, Any]:
+    attrs, is_complete = trial.user_attrs, trial.state == TrialState.COMPLETE
+    seeds, measured = (
+        attrs.get("values", [trial.value]) if is_complete else None,
+        attrs.get(MEASURED, {}),
+    )
+    further = [measured.get(objective["metric"]) for objective in metadata.further_objectives]
+    return _outcome(trial) | {
+        "state": trial.state.name,
+        # Each objective's, or with one objective each seed's.
+        "values": [trial.value, *further] if further and is_complete else seeds,
+        "seed_values": seeds,
+        "measured": measured,
+        "feasible": is_feasible(trial),
+        "seconds": trial.duration.total_seconds() if trial.duration else None,
+        "cause": attrs.get("cause"),
+        "deleted": "run_id" in attrs and attrs["run_id"] not in runs,
+    }
+
+
+def _pareto(metadata: StudyMetadata, study: optuna.Study, runs: set[str]) -> list[int]:
+    present = [trial for trial in best_first(study) if trial.user_attrs["run_id"] in runs]
+    return sorted(trial.number for trial in pareto_set(present, metadata.direction))
+
+
 def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
-    studies = searches_of(metadata, storage)
-    trials = [
-        {"number": trial.number, "domain": part, "state": trial.state.name}
-        | _outcome(trial)
-        | {name: trial.user_attrs.get(name) for name in ("values", "cause")}
-        | {"deleted": is_deleted(trial)}
+    studies, runs = searches_of(metadata, storage), active_run_ids(metadata.name)
+    trials: list[dict[str, Any]] = [
+        {"number": trial.number, "domain": part} | _trial(metadata, trial, runs)
         for part, study in studies.items()
-        for trial in study.trials
+        for trial in study.get_trials(deepcopy=False)
     ]
+    objective = {"metric": metadata.metric, "direction": metadata.direction, "at": metadata.at}
     best: dict[str, dict[str, Any]] = {}
     found, baselines = [], []
     for part, study in studies.items():
@@ -83,16 +139,25 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
     model = Run(metadata.model["run_id"]) if metadata.model else None
     model = model if model and model.exists else None
     dev, test = (kept_scores(model, split) if model else [] for split in ("dev", "test"))
-    results = {
+    results: dict[str, Any] = {
         "study": metadata.name,
         "run_id": metadata.run_id,
         "entry_point": metadata.entry_point,
         "link": trials_link(run) if (run := metadata.run) else None,
-        "objective": {
-            "metric": metadata.metric,
-            "direction": metadata.direction,
-            "at": metadata.at,
-        },
+        "objective": objective,
+        "objectives": [objective, *metadata.further_objectives],
+        "constraints": metadata.constraints,
+        **_progress(metadata, studies),
+        "changes": [
+            {
+                "search": part,
+                "time": one["time"],
+                "trials": one["trials"],
+                "settings": one["settings"],
+            }
+            for part, study in studies.items()
+            for one in study.user_attrs.get(CHANGES, ())
+        ],
         "baseline": "first base" if metadata.screen else baselines[0].name if baselines else BASE,
         "screen": [{k: v for k, v in base.items() if k != "f1_sums"} for base in metadata.screen],
         "out_of_fold": bool(model and OUT_OF_FOLD in model.tags),
@@ -111,6 +176,11 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
         "over_never_answering": over_silence(test),
         "promotion": metadata.promotion,
     }
+    if metadata.further_objectives:
+        fronts = {part: _pareto(metadata, study, runs) for part, study in studies.items()}
+        for trial in trials:
+            trial["pareto"] = trial["number"] in fronts[trial["domain"]]
+        results["pareto"] = [trial["number"] for trial in trials if trial["pareto"]]
     return Results(results)
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,12 +17,14 @@ from optuna.trial import FrozenTrial
 from fsqa import folders, interrupts
 from fsqa.errors import FsqaError, InputError, redact
 from fsqa.registry.model_card import write_card
+from fsqa.registry.promotion import promote_model, register_model
+from fsqa.registry.versions import decisions_on, finish_move
 from fsqa.stats.wording import with_overall
 from fsqa.study.metadata import StudyMetadata, read_studies, store_dev_examples
 from fsqa.study.plan import CHOSEN, Plan, plan_study
 from fsqa.study.pools import Job, Pool, dask_pool, local_pool, send_inputs, supervise, visible_gpus
-from fsqa.study.ranking import by_value, winner_of
-from fsqa.study.results import study_results
+from fsqa.study.ranking import EXCESS, best_first, winner_of
+from fsqa.study.results import best_configurations, open_study, study_results
 from fsqa.study.search import Search, open_searches
 from fsqa.study.storage import Storage, quiet_optuna, storage_url
 from fsqa.study.worker import work
@@ -33,6 +35,7 @@ from fsqa.tracking.runs import CAUSE, PARENT, SNAPSHOT, STUDY, Run, find_runs, s
 from fsqa.tracking.scores import STUDY_RESULTS
 from fsqa.tracking.sqlite import sqlite_file
 from fsqa.tracking.ui import save_view
+from fsqa.tracking.weights import find_version
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ _NEW_NAME = "start a new study with --set name=NEW_NAME"
 
 @quiet_optuna()
 def run_study(
-    study: str | Path,
+    study: str | Path | Mapping[str, Any],
     overrides: Sequence[str] = (),
     data_dir: str | Path | None = None,
     *,
@@ -53,6 +56,7 @@ def run_study(
 ) -> dict[str, Any]:
     """Runs or continues a study file or a shipped study, and gives what `show_study` gives.
 
+    `study` may also be the file's keys as a dict, whose `function` may be a callable.
     `overrides` are `KEY=VALUE` texts, as `--set` takes them. `dry_run` only gives the plan.
     """
     started, url = time.time(), storage_url(storage)
@@ -60,11 +64,13 @@ def run_study(
         _require_shared_stores(url)
     plan = plan_study(study, overrides, Path(data_dir) if data_dir else None, url)
     wants_gpu = plan.settings.get("device", "auto") in ("auto", "cuda")
-    gpus = visible_gpus(use_torch=not plan.project) if wants_gpu else []
-    count = workers or len(gpus) or 1
+    gpus = visible_gpus(use_torch=plan.trains) if wants_gpu else []
+    count = workers or (0 if plan.function else len(gpus)) or 1
     for domain, prepared in plan.searches.items():
         if 0 < (size := len(prepared.examples("dev"))) < _FEW_DEV:
             log.warning("%s: only %d dev examples, too few to tell trials apart", domain, size)
+    for earlier in () if plan.began else plan.spec.warm_start:
+        open_study(earlier, url)
     if dry_run:
         return plan.describe() | {"workers": scheduler or count}
 
@@ -83,7 +89,7 @@ def run_study(
         with shared.lock(f"study {name}"):
             searches, parent = _open(plan, shared)
         with ending(parent):
-            if pool and any(search.finished() < plan.budget for search in searches):
+            if pool and any(search.finished() < search.budget for search in searches):
                 job = _job(plan, url, parent if scheduler else None)
                 # Workers stop when they find this lock free.
                 with shared.lock(invocation):
@@ -121,6 +127,7 @@ def _job(plan: Plan, url: str, staging: Run | None) -> dict[str, Any]:
         "spec": spec | {"params": plan.given},
         "root": str(plan.root),
         "project": plan.project and asdict(plan.project) | {"path": str(plan.project.folder)},
+        "function": plan.function and plan.function.packed(),
         "inputs": send_inputs(staging, files) if staging else {},
         "storage": url,
         "env": env,
@@ -146,9 +153,13 @@ def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
     )
     if plan.bases and not metadata.screen and not metadata.searches:
         _screen(plan, metadata, storage)
+    for name in plan.searches.keys() - metadata.carried.keys() if spec.warm_start else ():
+        metadata.carried[name] = best_configurations(spec.warm_start, name, storage)
     searches = open_searches(plan, metadata, storage)
-    metadata.entry_point, metadata.budget = plan.recipe.name, plan.budget
+    metadata.entry_point, metadata.trains = plan.recipe.name, plan.trains
+    metadata.budget = max(search.budget for search in searches)
     metadata.metric, metadata.direction = plan.metric, direction
+    metadata.further_objectives, metadata.constraints = plan.objectives()[1:], plan.constraints()
     metadata.searches = {search.domain: search.name for search in searches}
     metadata.save(storage)
 
@@ -163,11 +174,15 @@ def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
             store_dev_examples(metadata, domain, examples)
     selects = plan.settings.get("select_by") == plan.metric
     columns = [f"best/{plan.metric}", "best/epoch"] if selects else [plan.metric]
-    save_view(spec.name, columns, plan.varied, ascending=direction == "minimize")
+    save_view(
+        spec.name, columns + plan.other_metrics, plan.varied, ascending=direction == "minimize"
+    )
     parent.delete_tag(CAUSE)
-    done, total = sum(search.finished() for search in searches), plan.budget * len(searches)
+    done, total = sum(s.finished() for s in searches), sum(s.budget for s in searches)
     if done < total:
         parent.set_status("RUNNING")
+        metadata.ended = False
+        metadata.save(storage)
     log.info("study %s: %d of %d trials are done", spec.name, done, total)
     return searches, parent
 
@@ -203,22 +218,26 @@ def _new_metadata(plan: Plan) -> StudyMetadata:
             f"If {folders.STATE} was deleted or left behind, restore it; if the study used "
             f"--storage, give that again. Otherwise {_NEW_NAME}"
         )
-    return StudyMetadata(
-        name, uuid.uuid4().hex[:16], at=plan.at, parameters=list(plan.recipe.defaults)
-    )
+    key, parameters = uuid.uuid4().hex[:16], list(plan.recipe.defaults)
+    return StudyMetadata(name, key, at=plan.at, parameters=parameters, default_pruner="auto")
 
 
 def _finish(searches: list[Search], parent: Run) -> dict[str, Any]:
     """Gives the results, and logs them on the study's run. What was done before is skipped."""
     plan, storage = searches[0].plan, searches[0].storage
     metadata = read_studies(storage)[plan.spec.name]  # Another command may have finished it.
-    winners = [_winner(search) for search in searches]
-    if not plan.project:
-        # Imported here because it needs torch, which a study of a project does without.
+    winners, run = [_winner(search) for search in searches], None
+    if plan.trains:
+        # Imported here because it needs torch, which other studies do without.
         from fsqa.study.final_model import make_final_model
 
-        make_final_model(searches, winners, metadata)
-    metadata.concluded = [search.domain for search in searches]
+        run = make_final_model(searches, winners, metadata)
+    elif plan.spec.register_as:
+        run = Run(winners[0].user_attrs["run_id"])
+        parent.log_json(STUDY_RESULTS, study_results(metadata, storage))  # Promotion reads these.
+    if run:
+        _register(run, plan, metadata, storage)
+    metadata.concluded, metadata.ended = [search.domain for search in searches], True
     metadata.save(storage)
     results = study_results(metadata, storage)
     parent.log_json(STUDY_RESULTS, results)
@@ -234,11 +253,36 @@ def _finish(searches: list[Search], parent: Run) -> dict[str, Any]:
     return results
 
 
+def _register(run: Run, plan: Plan, metadata: StudyMetadata, storage: Storage) -> None:
+    """Stores the study's model, and any decision on promoting it, in `metadata`."""
+    name = plan.spec.register_as
+    model: dict[str, Any] = {"run_id": run.id, "name": name, "version": None}
+    # Registering again would pull back an alias that the user has moved since.
+    if not metadata.model or metadata.model | {"version": None} != model:
+        model["version"] = register_model(run.id, name)["version"] if name else None
+        metadata.model, metadata.promotion = model, None
+    metadata.save(storage)
+    if name and plan.spec.promote and not metadata.promotion:
+        about = {"name": name, "version": metadata.model["version"]}
+        finish_move(name)
+        # A decision that was made just before a kill is not made twice.
+        if made := decisions_on(find_version("models:/{name}/{version}".format(**about))):
+            metadata.promotion = about | made[0] | {"promoted": made[0]["outcome"] != "refused"}
+        else:
+            metadata.promotion = promote_model(**about, **plan.hardware if plan.trains else {})
+        metadata.save(storage)
+
+
 def _winner(search: Search) -> FrozenTrial:
     search.keep_best()
     if winner := winner_of(search.study):
         return winner
-    if by_value(search.study):
+    if not best_first(search.study) and any(EXCESS in t.user_attrs for t in search.trials):
+        raise FsqaError(
+            f"no trial of {search.name} met the constraints; `fsqa study show` has their figures. "
+            "Raise `trials`, or widen the search"
+        )
+    if best_first(search.study):
         raise FsqaError(
             f"the runs of all the complete trials of {search.name} were deleted; "
             "restore one with `mlflow runs restore`, or raise `trials`"

@@ -2,13 +2,13 @@
 
 import logging
 import math
-import time
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 from fsqa import progress
 from fsqa.errors import InputError
+from fsqa.models.costs import latencies_ms, size_mb
 from fsqa.models.qa.scores import summarise
 from fsqa.stats.comparison import Rows, compare, groups_of
 from fsqa.study.metadata import StudyMetadata
@@ -97,20 +97,12 @@ def _score(plan: Plan, candidate: _Candidate, search: str, fold: int) -> None:
 
 def _latency_ms(plan: Plan, model: str) -> float:
     """The mean time of one question on its own, over a few of each search's."""
-    seconds: list[float] = []
+    times: list[float] = []
     for search, prepared in plan.searches.items():
-        reader, examples = (
-            plan.reader.plain_model(_params(plan, search, model)),
-            prepared.examples("dev"),
-        )
+        reader = plan.reader.plain_model(_params(plan, search, model))
         count = -(-_TIMED_QUESTIONS // len(plan.searches))
-        if not seconds:
-            reader.predict(examples[:1])  # The first call sets up kernels.
-        for example in examples[:: -(-len(examples) // count)]:
-            started = time.perf_counter()
-            reader.predict([example])
-            seconds.append(time.perf_counter() - started)
-    return 1000 * fmean(seconds)
+        times += latencies_ms(reader, prepared.examples("dev"), count)
+    return fmean(times)
 
 
 def _record(
@@ -119,10 +111,9 @@ def _record(
     base = plan.reader.base(_params(plan, next(iter(plan.searches)), candidate.model))
     if candidate.outcome != CHOSEN:
         plan.reader.cache.release(base)
-    size = sum(weight.nbytes for weight in base.reader.module.parameters()) / 1e6
     figures = {
         "latency_ms": candidate.latency_ms,
-        "size_mb": size,
+        "size_mb": size_mb(base.reader.module),
         "questions": len(candidate.rows),
         # One that was dropped saw other questions than the chosen one did in all.
         "f1_over_chosen": compare_scores(chosen.rows, candidate.rows)[-1]["gain"]["value"],
@@ -133,8 +124,8 @@ def _record(
     )
     if not (run := key.finished()):
         with ending(key.open()) as run:
-            run.log_params({"model": candidate.model})
-            run.set_tags({"fsqa.screen": candidate.outcome, "fsqa.base.revision": base.revision})
+            tags = {"fsqa.screen": candidate.outcome, "fsqa.base.revision": base.revision}
+            run.log_params({"model": candidate.model}, tags)
             run.log_metrics(figures | scores.named("dev"))
     totals = {
         d: sum(candidate.rows[at]["f1"] for at in group)

@@ -1,23 +1,30 @@
 """One search: an Optuna study from which any number of workers take trials."""
 
 import logging
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import count, islice
+from typing import Any
 
 import optuna
+from optuna.distributions import BaseDistribution, check_distribution_compatibility
 from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.data.examples import digest
-from fsqa.errors import InputError
+from fsqa.recipes.execution import Config
 from fsqa.stats.wording import BASE
-from fsqa.study.metadata import FINGERPRINT, StudyMetadata, store_baseline, stored_baseline
-from fsqa.study.plan import REVISION, Plan
-from fsqa.study.pruning import make_pruner
-from fsqa.study.ranking import by_value, ranked
+from fsqa.study.changes import CHANGES, check_changes, earlier_values
+from fsqa.study.metadata import StudyMetadata, store_baseline, stored_baseline
+from fsqa.study.plan import Plan
+from fsqa.study.pruning import Pruner
+from fsqa.study.ranking import best_first, by_value, pareto_set, ranked
+from fsqa.study.sampling import Proposer
 from fsqa.study.storage import Storage
+from fsqa.tracking import store
 from fsqa.tracking.runs import WINNER, Run
 from fsqa.tracking.scores import DevBaseline
 from fsqa.tracking.weights import discard_weights
@@ -28,6 +35,9 @@ log = logging.getLogger(__name__)
 _LONGEST_NAME = 512
 # On a trial of a trainer: the objective before training.
 UNTRAINED = "untrained"
+_KEPT = "fsqa.kept"
+# How old a worker's knowledge of other workers' trials may be, in seconds.
+_STALE_AFTER = 1
 
 
 class Search:
@@ -44,13 +54,39 @@ class Search:
             study_name=self.name,
             storage=storage.optuna,
             direction=spec.objective.direction,
-            pruner=make_pruner(spec.pruner, fine_tuning=not plan.project),
             load_if_exists=True,
         )
+        self._id = storage.optuna.get_study_id_from_name(self.name)
+        self.pruner = Pruner(plan.pruner, self.study, fine_tuning=plan.trains)
+        self._known: tuple[float, list[FrozenTrial]] = (0, [])
+        check_changes(plan, domain, self.study, metadata.at)
+        self._changes = self.study.user_attrs.get(CHANGES, [])
+        carried = metadata.carried.get(domain, ())
+        self._proposer = Proposer(spec, plan.space, self.config_of, carried)
 
     @property
     def trials(self) -> list[FrozenTrial]:
-        return self.study.get_trials(deepcopy=False)
+        self._known = time.monotonic(), self.study.get_trials(deepcopy=False)
+        return self._known[1]
+
+    @property
+    def recent_trials(self) -> list[FrozenTrial]:
+        """`trials` as they were a moment ago, which spares the storage a query for each step."""
+        read, trials = self._known
+        return trials if time.monotonic() - read < _STALE_AFTER else self.trials
+
+    @cached_property
+    def experiment_id(self) -> str:
+        return store.experiment_id(self.metadata.name)
+
+    def config_of(self, trial: FrozenTrial) -> Config:
+        return earlier_values(self._changes, trial.number) | trial.user_attrs["config"]
+
+    @cached_property
+    def budget(self) -> int:
+        """Trials from before the space was narrowed take none of what is left of it."""
+        outside = sum(not self.plan.space.has(self.config_of(trial)) for trial in self.trials)
+        return self.plan.budget_beside(outside)
 
     def finished(self) -> int:
         return sum(trial.state.is_finished() for trial in self.trials)
@@ -58,16 +94,19 @@ class Search:
     def busy(self) -> bool:
         return any(not trial.state.is_finished() for trial in self.trials)
 
-    def has_stalled(self) -> bool:
+    def has_stalled(self, trials: list[FrozenTrial]) -> bool:
         """Whether the last `patience` trials gained nothing on those before, or on the base."""
-        spec, finished = self.plan.spec, [t for t in self.trials if t.state.is_finished()]
-        if not spec.patience or not (best := by_value(self.study)):
+        spec, direction = self.plan.spec, self.plan.spec.objective.direction
+        if not spec.patience or not (best := by_value(trials, direction)):
             return False
-        untrained = best[0].value == best[0].user_attrs.get(UNTRAINED)
-        return len(finished) - (0 if untrained else best[0].number + 1) >= spec.patience
+        gains = pareto_set(best, direction) if len(spec.objectives) > 1 else best[:1]
+        ends = [t.number + 1 for t in gains if t.value != t.user_attrs.get(UNTRAINED)]
+        # A changed search gets its patience afresh.
+        since = max([0, *ends, *(change["trials"] for change in self._changes)])
+        return sum(trial.state.is_finished() for trial in trials) - since >= spec.patience
 
     def remaining_cost(self) -> float:
-        return max(self.plan.budget - self.finished(), 0) * self.cost
+        return max(self.budget - self.finished(), 0) * self.cost
 
     def announce(self, trial: FrozenTrial) -> None:
         label = f"trial {self.domain} #{trial.number}"
@@ -77,27 +116,6 @@ class Search:
             log.info("%s was pruned", label)
         else:
             log.warning("%s failed: %s", label, trial.user_attrs.get("cause"))
-
-    def require_unchanged(self) -> None:
-        """Refuses to add trials that could not be compared with those already there."""
-        now = self.plan.fingerprint(self.domain)
-        if (stored := self.study.user_attrs.get(FINGERPRINT)) is None:
-            self.study.set_user_attr(FINGERPRINT, now)
-            return
-        # A model may join or leave the listed configurations, but may not change.
-        revisions = {k: v for k, v in (now | stored).items() if k.startswith(REVISION)}
-        implied = {f"params.{name}": value for name, value in self.plan.implied.items()}
-        implied["objective.at"] = self.metadata.at
-        then = {key: value for key, value in implied.items() if key in now} | stored | revisions
-        now = revisions | now
-        if changed := [k for k in then | now if then.get(k) != now.get(k)]:
-            lines = "".join(f"\n  {k}: was {then.get(k)}, is now {now.get(k)}" for k in changed)
-            raise InputError(
-                f"the study {self.name!r} was started with other settings:{lines}\n"
-                "Restore them to continue it, or start a new study with --set name=NEW_NAME"
-            )
-        if revisions.keys() - stored.keys():
-            self.study.set_user_attr(FINGERPRINT, stored | revisions)
 
     @cached_property
     def baseline(self) -> DevBaseline | None:
@@ -125,66 +143,130 @@ class Search:
         return found
 
     @contextmanager
-    def claim(self, *, may_add: bool = True) -> Iterator[optuna.Trial | None]:
+    def claim(self, *, may_add: bool = True) -> Iterator["Claim | None"]:
         """A trial that is this worker's until the block ends: an abandoned one, else a new one."""
         with ExitStack() as held:
             with self.storage.lock(self.name):
-                number = self._take(held, may_add)
-            if number is None:
-                yield None
-                return
-            backend = self.storage.optuna
-            study_id = backend.get_study_id_from_name(self.name)
-            trial_id = backend.get_trial_id_from_study_id_trial_number(study_id, number)
-            yield optuna.Trial(self.study, trial_id)
+                claim = self._take(held, may_add)
+            yield claim
 
-    def _take(self, held: ExitStack, may_add: bool) -> int | None:
+    def _take(self, held: ExitStack, may_add: bool) -> "Claim | None":
         def hold(number: int) -> bool:
             return held.enter_context(self.storage.lock(f"{self.name}#{number}", wait=False))
 
-        trials = self.trials
-        for trial in trials:
+        backend, trials = self.storage.optuna, self._current_trials()
+        for number in [trial.number for trial in trials if trial.state == TrialState.RUNNING]:
             # Read again under the lock: its worker may have just finished it and let go.
-            running = trial.state == TrialState.RUNNING
-            if running and hold(trial.number) and self.trials[trial.number].state == trial.state:
-                return trial.number
-        if not may_add or len(trials) >= self.plan.budget or self.has_stalled():
+            if hold(number) and (trial := self.trials[number]).state == TrialState.RUNNING:
+                return Claim(self.storage, deepcopy(trial), is_new=False)
+        if not may_add or len(trials) >= self.budget or self.has_stalled(trials):
             return None
-        if (config := self.plan.space.propose(self.plan.spec, trials)) is None:
+        if (config := self._proposer.propose(trials)) is None:
             return None
-        distributions = self.plan.space.searched(config)
-        hold(len(trials))
-        # One write makes the trial with its parameters, so a kill cannot leave half of one.
-        self.study.add_trial(
-            optuna.trial.create_trial(
-                state=TrialState.RUNNING,
-                params={name: config[name] for name in distributions},
-                distributions=distributions,
-                user_attrs={"config": config},
-            )
+        inside, axes, names = self.plan.space.inside(config), self.plan.space.axes, self._names
+        trial = optuna.trial.create_trial(
+            state=TrialState.RUNNING,
+            params={names[name]: axes[name].label(value) for name, value in inside.items()},
+            distributions={names[name]: axes[name].distribution for name in inside},
+            user_attrs={"config": config},
         )
-        return len(trials)
+        trial.number = len(trials)
+        hold(trial.number)
+        # One write makes the trial with its parameters, so a kill cannot leave half of one.
+        trial._trial_id = backend.create_new_trial(self._id, trial)
+        trials.append(trial)
+        return Claim(self.storage, trial, is_new=True)
 
-    def keep_best(self) -> None:
+    def _current_trials(self) -> list[FrozenTrial]:
+        """`trials`, without reading them again where only this worker can have changed any."""
+        known = list(self._known[1])
+        is_settled = all(trial.state != TrialState.RUNNING for trial in known)
+        if not is_settled or self.storage.count_trials(self._id) != len(known):
+            known = list(self.trials)
+        self._known = time.monotonic(), known
+        return known
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        """Optuna holds a name to its first choices or scale, so a changed axis takes another."""
+        taken = {name: d for trial in self.trials for name, d in trial.distributions.items()}
+
+        def suits(name: str, distribution: BaseDistribution) -> bool:
+            with suppress(ValueError):
+                check_distribution_compatibility(taken.get(name, distribution), distribution)
+                return True
+            return False
+
+        return {
+            name: next(
+                own
+                for own in (f"{name} ({n})" if n > 1 else name for n in count(1))
+                if suits(own, axis.distribution)
+            )
+            for name, axis in self.plan.space.axes.items()
+        }
+
+    def keep_best(self, latest: FrozenTrial | None = None) -> None:
         """Tags the winner, and deletes the weights of the trials outside the best `keep`."""
+        # What a function logs is its own to keep, so only a new winner changes anything.
+        drops, direction = not self.plan.spec.function, self.plan.spec.objective.direction
+        if latest and not drops:
+            leaders = by_value([*self.recent_trials, latest], direction)
+            if not leaders or leaders[0].number != latest.number:
+                return
         with self.storage.lock(self.name):
-            best = islice(ranked(self.study), self.plan.spec.keep)
+            best = islice(ranked(self.study), self.plan.spec.keep if drops else 1)
             if not (kept := [trial.user_attrs["run_id"] for trial in best]):
                 return
-            runs = [trial.user_attrs["run_id"] for trial in by_value(self.study)]
-            before = self.study.user_attrs.get("fsqa.kept", {"winner": None, "dropped": []})
-            dropped = runs[runs.index(kept[-1]) + 1 :]
+            before = self.study.user_attrs.get(_KEPT, {"winner": None, "dropped": []})
+            dropped = self._outside(kept) if drops else []
             Run(kept[0]).set_tags({WINNER: "true"})
-            for run in map(Run, {*kept[1:], *dropped} - set(before["dropped"])):
+            changed = {*kept[1:], *dropped} - set(before["dropped"])
+            for run in map(Run, (changed | {before["winner"]}) - {kept[0], None}):
                 if run.exists:
                     run.delete_tag(WINNER)
                     if run.id in dropped:
                         discard_weights(run)
-            self.study.set_user_attr("fsqa.kept", {"winner": kept[0], "dropped": dropped})
+            self.study.set_user_attr(_KEPT, {"winner": kept[0], "dropped": dropped})
+
+    def _outside(self, kept: list[str]) -> list[str]:
+        """The runs of the complete trials that rank under these, and are not in the Pareto set."""
+        spec, best = self.plan.spec, best_first(self.study)
+        runs = [trial.user_attrs["run_id"] for trial in best]
+        front = pareto_set(best, spec.objective.direction) if len(spec.objectives) > 1 else ()
+        spared = {*runs[: runs.index(kept[-1]) + 1], *(t.user_attrs["run_id"] for t in front)}
+        complete = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        return [run for trial in complete if (run := trial.user_attrs["run_id"]) not in spared]
+
+
+class Claim:
+    """A running trial that this worker owns. What is set on it is stored at the next `save`."""
+
+    def __init__(self, storage: Storage, trial: FrozenTrial, *, is_new: bool) -> None:
+        # A new trial can have no earlier attempt.
+        self._storage, self.trial, self.is_new = storage, trial, is_new
+        self._attrs: dict[str, Any] = {}
+        self._steps: dict[int, float] = {}
+        self.saved_at = time.monotonic()
+
+    def set(self, key: str, value: Any) -> None:
+        self._attrs[key] = self.trial.user_attrs[key] = value
+
+    def report(self, step: int, value: float) -> None:
+        if step not in self.trial.intermediate_values:
+            self._steps[step] = self.trial.intermediate_values[step] = value
+
+    def save(self) -> None:
+        if self._attrs or self._steps:
+            self._storage.add_to_trial(self.trial._trial_id, self._attrs, self._steps)
+        self._attrs, self._steps, self.saved_at = {}, {}, time.monotonic()
+
+    def finish(self, state: TrialState, value: float | None) -> None:
+        self.save()
+        values = None if value is None else [value]
+        self._storage.optuna.set_trial_state_values(self.trial._trial_id, state, values)
+        self.trial.state, self.trial.value = state, value
 
 
 def open_searches(plan: Plan, metadata: StudyMetadata, storage: Storage) -> list[Search]:
-    searches = [Search(plan, domain, metadata, storage) for domain in plan.searches]
-    for search in searches:
-        search.require_unchanged()
-    return searches
+    return [Search(plan, domain, metadata, storage) for domain in plan.searches]

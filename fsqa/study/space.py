@@ -1,22 +1,19 @@
-"""The configurations that a study may try, and which comes next."""
+"""The configurations that a study may try."""
 
+import json
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, product
 from typing import Any
 
-import numpy as np
-import optuna
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
 )
-from optuna.trial import FrozenTrial
 
 from fsqa.errors import InputError
 from fsqa.recipes.execution import Config
@@ -25,22 +22,53 @@ from fsqa.study.spec import Dimension, Spec
 # Takes a parameter's name, a value and its place in the file, and gives the value its type.
 Coerce = Callable[[str, Any, str], Any]
 
-# Optuna's own 10 would make the whole of a small study random.
-_RANDOM_TRIALS = 5
-_REDRAWS = 30
-_TPE_OPTIONS: dict[str, Any] = {"multivariate": True, "group": True, "constant_liar": True}
+
+def identity(value: Any) -> str:
+    """Tells values and configurations apart, where Python takes true for 1."""
+    return json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
 class Axis:
     distribution: BaseDistribution
     when: dict[str, list[Any]]
+    # The choices themselves. The distribution has their labels.
+    choices: Sequence[Any] = ()
+
+    @classmethod
+    def of_choices(cls, choices: Sequence[Any], when: dict[str, list[Any]]) -> "Axis":
+        """Optuna takes only plain values, and only unequal ones, so any others go by their JSON."""
+        distinct = {identity(choice): choice for choice in choices}
+        values = list(distinct.values())
+        plain = not any(isinstance(v, list | dict) for v in values) and len({*values}) == len(
+            values
+        )
+        return cls(CategoricalDistribution(values if plain else list(distinct)), when, values)
+
+    @cached_property
+    def _labels(self) -> dict[str, Any]:
+        labels = getattr(self.distribution, "choices", ())
+        return dict(zip(map(identity, self.choices), labels, strict=True))
+
+    def label(self, value: Any) -> Any:
+        """What Optuna is told of a value."""
+        return self._labels[identity(value)] if self.choices else value
+
+    def holds(self, value: Any) -> bool:
+        if self.choices:
+            return identity(value) in self._labels
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            return False
+        if values := self.values():
+            return value in values
+        low, high = self.extremes()
+        return low <= value <= high
 
     def values(self) -> Sequence[Any] | None:
         """Every value that it can take, or None for a continuous range."""
         match self.distribution:
-            case CategoricalDistribution(choices=choices):
-                return choices
+            case CategoricalDistribution():
+                return self.choices
             case IntDistribution(low=low, high=high, step=step):
                 return range(low, high + 1, step)
             case FloatDistribution(low=low, high=high, step=step) if step:
@@ -103,8 +131,9 @@ class Space:
         counts = [axis.values() for axis in self.axes.values()]
         if math.prod(len(values) if values else math.inf for values in counts) > 100_000:
             return math.inf
-        new = (c for c in self.grid() if c not in self.listed and self.allows(c))
-        return len(self.listed) + sum(1 for _ in islice(new, limit))
+        listed = set(map(identity, self.listed))
+        new = (c for c in self.grid() if identity(c) not in listed and self.allows(c))
+        return len(listed) + sum(1 for _ in islice(new, limit))
 
     def grid(self, config: Config | None = None, depth: int = 0) -> Iterator[Config]:
         config = config or {}
@@ -112,75 +141,31 @@ class Space:
             yield config
             return
         name, axis = list(self.axes.items())[depth]
-        if not self._applies(axis, config):
+        if not self.applies(axis, config):
             yield from self.grid(config, depth + 1)
             return
         for value in axis.values() or ():
             yield from self.grid(config | {name: value}, depth + 1)
 
-    def propose(self, spec: Spec, history: list[FrozenTrial]) -> Config | None:
-        """The next configuration, which no trial has had, or None if there is no such.
-
-        It depends on the seed and the history alone, so an interruption changes nothing.
-        """
-        tried = [trial.user_attrs["config"] for trial in history]
-        candidates: list[Any] = [self.listed]
-        if self.axes or not self.listed:
-            candidates += [] if spec.sampler == "grid" else [self._draws(spec, history)]
-            candidates += [self.grid()]
-        return next((c for c in chain(*candidates) if c not in tried and self.allows(c)), None)
-
-    def searched(self, config: Config) -> dict[str, BaseDistribution]:
-        """The distributions of the values in `config` that lie in the space."""
+    def inside(self, config: Config) -> Config:
+        """Those of its values that lie on an axis."""
         return {
-            name: axis.distribution
-            for name, axis in self.axes.items()
-            if name in config and _holds(axis, config[name])
+            n: config[n] for n, axis in self.axes.items() if n in config and axis.holds(config[n])
         }
 
-    def _draws(self, spec: Spec, history: list[FrozenTrial]) -> Iterator[Config]:
-        for attempt in range(_REDRAWS):
-            seed = int(
-                np.random.SeedSequence([spec.seed, len(history), attempt]).generate_state(1)[0]
-            )
-            sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
-            if spec.sampler == "tpe" and attempt < 3:
-                with warnings.catch_warnings(action="ignore"):  # Optuna calls `group` experimental.
-                    sampler = optuna.samplers.TPESampler(
-                        seed=seed, n_startup_trials=_RANDOM_TRIALS, **_TPE_OPTIONS
-                    )
-            scratch = optuna.create_study(sampler=sampler, direction=spec.objective.direction)
-            scratch.add_trials(history)
-            trial = scratch.ask()
-            config: Config = {}
-            for name, axis in self.axes.items():
-                if self._applies(axis, config):
-                    config[name] = _suggest(trial, name, axis.distribution)
-            yield config
+    def has(self, config: Config) -> bool:
+        """Whether it is one of the configurations that `size` counts."""
+        if identity(config) in map(identity, self.listed):
+            return True
+        wanted = {name for name, axis in self.axes.items() if self.applies(axis, config)}
+        return (
+            bool(self.axes or not self.listed)
+            and wanted == config.keys() == self.inside(config).keys()
+        )
 
-    def _applies(self, axis: Axis, config: Config) -> bool:
+    def applies(self, axis: Axis, config: Config) -> bool:
         known = self.fixed | config
         return all(known.get(name) in values for name, values in axis.when.items())
-
-
-def _suggest(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> Any:
-    match distribution:
-        case IntDistribution(low=low, high=high, log=log, step=step):
-            return trial.suggest_int(name, low, high, log=log, step=step)
-        case FloatDistribution(low=low, high=high, log=log, step=step):
-            # Rounded, so that a table can show exactly what ran.
-            value = trial.suggest_float(name, low, high, log=log, step=step)
-            digits = 12 if step else 4 + max(0, round(math.log10(max(-low, high) / (high - low))))
-            return min(max(float(f"{value:.{digits}g}"), low), high)
-    assert isinstance(distribution, CategoricalDistribution)
-    return trial.suggest_categorical(name, distribution.choices)
-
-
-def _holds(axis: Axis, value: Any) -> bool:
-    if values := axis.values():
-        return value in values
-    low, high = axis.extremes()
-    return low <= value <= high
 
 
 def build_space(
@@ -189,7 +174,7 @@ def build_space(
     """The study's space. A name under `params` is fixed, and is left out of it."""
     pinned = {name for name, value in spec.params.items() if value is not None}
     waiting = {
-        name: _axis(name, dimension, coerce)
+        name: _axis(name, dimension, coerce, untyped=bool(spec.function))
         for name, dimension in spec.search.items()
         if name not in pinned
     }
@@ -200,29 +185,32 @@ def build_space(
             raise InputError(f"search: the conditions of {' and '.join(waiting)} form a circle")
         axes[name] = waiting.pop(name)
         for other, values in axes[name].when.items():
-            if other in axes and not any(_holds(axes[other], value) for value in values):
+            if other in axes and not any(map(axes[other].holds, values)):
                 raise InputError(f"search.{name}.when: {other} never takes any of {values}")
         if spec.sampler == "grid" and not axes[name].values():
             raise InputError(f"search.{name}: the grid sampler needs choices, or a step")
-    listed: list[Config] = []
+    listed: dict[str, Config] = {}
     for at, given in enumerate(spec.configurations):
         config = {k: coerce(k, v, f"configurations[{at}].{k}") for k, v in given.items()}
-        if (config := {k: v for k, v in config.items() if k not in pinned}) not in listed:
-            listed.append(config)
-    return Space(axes, listed, dict(fixed), allows)
+        config = {k: v for k, v in config.items() if k not in pinned}
+        listed.setdefault(identity(config), config)
+    return Space(axes, list(listed.values()), dict(fixed), allows)
 
 
-def _axis(name: str, dimension: Dimension, coerce: Coerce) -> Axis:
+def _axis(name: str, dimension: Dimension, coerce: Coerce, *, untyped: bool) -> Axis:
     place = f"search.{name}"
     when = {
         other: [coerce(other, value, f"{place}.when.{other}") for value in values]
         for other, values in dimension.when.items()
     }
     if dimension.choices:
-        choices = [coerce(name, choice, place) for choice in dimension.choices]
-        return Axis(CategoricalDistribution(list(dict.fromkeys(choices))), when)
-    low = coerce(name, dimension.low, f"{place}.low")
-    high = coerce(name, dimension.high, f"{place}.high")
+        return Axis.of_choices([coerce(name, choice, place) for choice in dimension.choices], when)
+    # A function's parameters have no types, so there the range says whether it is of whole numbers.
+    ends: Any = dimension.low, dimension.high
+    whole = untyped and {*map(type, ends)} == {int} and ends != (0, 1)
+    kind = int if whole and (dimension.step or 1.0).is_integer() else float
+    low = coerce(name, kind(ends[0]), f"{place}.low")
+    high = coerce(name, kind(ends[1]), f"{place}.high")
     if isinstance(low, str):
         raise InputError(f"{place}: is not a number, so give choices")
     if isinstance(low, float):

@@ -1,21 +1,21 @@
 """A study file: finding it, applying `--set`, and checking its shape."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fsqa.data.settings import parse_yaml, read_settings
-from fsqa.errors import InputError, suggest
+from fsqa.data.columns import listed
+from fsqa.data.settings import Unquoted, by_yaml, literal, lossless, parse_yaml, typed
+from fsqa.errors import InputError, require_known, suggest
 from fsqa.folders import OWN_PROJECT
 from fsqa.params import Gate
 from fsqa.params.types import EnvManager, Name, Strict, Text, plain_name
 
 SHIPPED = OWN_PROJECT / "studies"
-
-Value = bool | int | float | str
 
 
 def seconds(value: Any) -> float:
@@ -25,18 +25,18 @@ def seconds(value: Any) -> float:
     return sum(float(n) * units[u] for n, u in re.findall(r"([\d.]+) ?([smhd]?)", str(value)))
 
 
-Values = Annotated[list[Value], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+Listed = BeforeValidator(listed)
 
 
 class Dimension(Strict):
     """Choices or a range. With `when`, it is searched only while others have those values."""
 
-    choices: list[Value] | None = Field(None, min_length=1)
-    low: float | None = None
-    high: float | None = None
+    choices: list[Any] | None = Field(None, min_length=1)
+    low: int | float | None = None
+    high: int | float | None = None
     log: bool = False
     step: float | None = Field(None, gt=0)
-    when: dict[str, Values] = Field(default_factory=dict)
+    when: dict[str, Annotated[list[Any], Listed]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -58,6 +58,24 @@ class Objective(Strict):
     at: Literal["best", "last"] | None = None
 
 
+class Constraint(Strict):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give min, max or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min:g}) must not be over max ({self.max:g})")
+        return self
+
+    def excess(self, value: float) -> float:
+        """How far outside it the value is, which is negative inside."""
+        under = [] if self.min is None else [self.min - value]
+        return max(under + ([] if self.max is None else [value - self.max]))
+
+
 class Screen(Strict):
     models: list[Text] = Field(min_length=1)
     # In milliseconds per question, on this machine.
@@ -66,23 +84,28 @@ class Screen(Strict):
 
 class Spec(Strict):
     name: Name
-    project: Name = "fsqa"
+    project: Text = "fsqa"
+    function: Text | None = None
     env_manager: EnvManager | None = None
     entry_point: str = "train-expert"
     params: dict[str, Any] = Field(default_factory=dict)
     screen: Screen | None = None
     for_each: Literal["domain"] | None = None
-    configurations: list[dict[str, Value]] = Field(default_factory=list)
+    configurations: list[dict[str, Any]] = Field(default_factory=list)
     search: dict[
         str,
         Annotated[Dimension, BeforeValidator(lambda v: {"choices": v} if type(v) is list else v)],
     ] = Field(default_factory=dict)
-    objective: Objective = Objective()
+    objectives: Annotated[list[Objective], Listed] = Field(
+        [Objective()], alias="objective", min_length=1
+    )
+    constraints: dict[str, Constraint] = Field(default_factory=dict)
+    warm_start: Annotated[list[Name], Listed] = Field(default_factory=list)
     trials: int | None = Field(None, ge=1)
     timeout: Annotated[float, BeforeValidator(seconds)] | None = None
     patience: int | None = Field(None, ge=1)
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    pruner: Literal["median", "hyperband", "none"] = "median"
+    sampler: Literal["tpe", "gp", "random", "grid"] = "tpe"
+    pruner: Literal["auto", "median", "hyperband", "none"] = "auto"
     seed: int = Field(0, ge=0, lt=2**31)
     repeats: int = Field(1, ge=1)
     keep: int = Field(3, ge=1)
@@ -90,6 +113,11 @@ class Spec(Strict):
     register_as: Name | None = Field(None, alias="register")
     promote: bool = False
     gate: Gate = "auto"
+
+    @property
+    def objective(self) -> Objective:
+        """The first, which decides pruning and the winner."""
+        return self.objectives[0]
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -105,11 +133,34 @@ def find_study(study: str | Path) -> Path:
     raise InputError(f"{study}: not a file, nor a shipped study; {suggest(str(study), shipped)}")
 
 
-def read_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
-    settings = {"name": path.stem} | read_settings(path)
+class _Overriding(Unquoted):
+    """A value from `--set`."""
+
+
+def overridden(settings: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    changed = deepcopy(dict(settings))
     for override in overrides:
-        apply_override(settings, override)
-    return Spec.parse(settings, source=str(path))
+        apply_override(changed, override)
+    return changed
+
+
+def parse_spec(settings: dict[str, Any], source: str, *, format_1: bool = False) -> Spec:
+    """A function declares no types, so there a value's look decides. Elsewhere its parameter does.
+
+    A study that began in format 1 goes on with the values that YAML gave it.
+    """
+
+    def as_it_began(text: Unquoted) -> Any:
+        return str(text) if isinstance(text, _Overriding) else by_yaml(text)
+
+    values = typed(settings, as_it_began if format_1 else lossless)
+    for key in ("params", "search", "configurations") if settings.get("function") else ():
+        values |= {key: typed(settings[key], literal)} if key in settings else {}
+    try:
+        return Spec.parse(values, source=source)
+    except InputError as error:
+        lone = not isinstance(settings.get("objective"), list)
+        raise InputError(str(error).replace("objective[0]", "objective", lone)) from None
 
 
 def apply_override(settings: dict[str, Any], override: str) -> None:
@@ -130,25 +181,29 @@ def apply_override(settings: dict[str, Any], override: str) -> None:
     elif text.startswith(("[", "{")):
         settings[last] = parse_yaml(text, f"--set {key}")
     else:
-        # Left as text for the key's own type to read: YAML would turn "007" into 7.
-        settings[last] = text
+        settings[last] = _Overriding(text)
 
 
-def init_study(name: str, output: Path | None = None) -> Path:
-    """Copies a shipped study, with its sample data. Any other name starts from `robustqa`."""
+def init_study(name: str, output: Path | None = None, template: str | None = None) -> Path:
+    """Copies a shipped study with its files: `template`, else that of this name, else `robustqa`.
+
+    The templates `function` and `project` are for code of your own.
+    """
     try:
         plain_name(name)
     except ValueError as error:
         raise InputError(f"study name: {error}") from None
     shipped = shipped_studies()
-    source = shipped.get(name, shipped["robustqa"])
+    require_known("--template", template or "robustqa", shipped)
+    source = shipped.get(template or name, shipped["robustqa"])
     target = output or Path(f"{name}.yaml")
     text = re.sub(
         rf"(?m)^(name|register): {source.stem}\b", rf"\1: {name}", source.read_text("utf-8")
     )
     files = {target: text.encode()}
-    for path in sorted(source.with_suffix("").rglob("*.*")):
-        files[target.parent / path.relative_to(SHIPPED)] = path.read_bytes()
+    for path in sorted(source.with_suffix("").rglob("*")):
+        if path.is_file() and path.suffix != ".pyc":
+            files[target.parent / path.relative_to(SHIPPED)] = path.read_bytes()
     if taken := [path for path in files if path.exists()]:
         raise InputError(f"{taken[0]} already exists; nothing was written")
     for path, content in files.items():

@@ -1,14 +1,19 @@
 """Optuna's storage, and locks that every worker on it can see."""
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import optuna
 import sqlalchemy
 from filelock import FileLock, Timeout
 from optuna.storages import RDBStorage
+from optuna.storages._rdb.models import TrialIntermediateValueModel as _Step
+from optuna.storages._rdb.models import TrialModel as _Trial
+from optuna.storages._rdb.models import TrialUserAttributeModel as _Attribute
 
 from fsqa import folders
 from fsqa.data.examples import digest
@@ -70,6 +75,37 @@ class Storage:
             raise InputError(f"--storage: cannot connect: {cause}") from None
         except (sqlalchemy.exc.ArgumentError, ValueError):
             raise InputError("--storage: not a valid URL") from None
+
+    def count_trials(self, study_id: int) -> int:
+        query = sqlalchemy.select(sqlalchemy.func.count()).where(_Trial.study_id == study_id)
+        with self.optuna.engine.connect() as connection:
+            return connection.scalar(query) or 0
+
+    def add_to_trial(
+        self, trial_id: int, attrs: Mapping[str, Any], steps: Mapping[int, float]
+    ) -> None:
+        """Sets user attributes and adds steps in one transaction. Optuna takes one for each."""
+        own = [
+            {"trial_id": trial_id, "key": k, "value_json": json.dumps(v)} for k, v in attrs.items()
+        ]
+        points = []
+        for step, value in steps.items():
+            stored, kind = _Step.intermediate_value_to_stored_repr(value)
+            points.append(
+                {
+                    "trial_id": trial_id,
+                    "step": step,
+                    "intermediate_value": stored,
+                    "intermediate_value_type": kind,
+                }
+            )
+        with self.optuna.engine.begin() as connection:
+            if own:
+                mine = _Attribute.trial_id == trial_id, _Attribute.key.in_(list(attrs))
+                connection.execute(sqlalchemy.delete(_Attribute).where(*mine))
+                connection.execute(sqlalchemy.insert(_Attribute), own)
+            if points:
+                connection.execute(sqlalchemy.insert(_Step), points)
 
     def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
         """Says whether the lock was taken, which without `wait` it may not be."""

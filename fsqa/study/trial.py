@@ -2,10 +2,10 @@
 
 import logging
 import math
+import time
 from functools import partial
 from statistics import fmean
 
-import optuna
 from optuna.trial import TrialState
 
 from fsqa.errors import FsqaError, Stopped, describe, is_outage
@@ -13,8 +13,8 @@ from fsqa.progress import Advance
 from fsqa.recipes.execution import Result, Step, Trial, execute
 from fsqa.stats.comparison import Rows
 from fsqa.study.pruning import EPOCHS, FIRST_LOSS
-from fsqa.study.ranking import by_value, winner_of
-from fsqa.study.search import UNTRAINED, Search
+from fsqa.study.ranking import EXCESS, MEASURED, TIE_BREAKS, as_loss, winner_of
+from fsqa.study.search import UNTRAINED, Claim, Search
 from fsqa.tracking.attempts import RunKey
 from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import compare_scores, kept_scores
@@ -24,12 +24,13 @@ log = logging.getLogger(__name__)
 
 # A trial that takes its worker down this often, as running out of memory can, has failed.
 DEATHS_PER_TRIAL = 3
+_SAVE_SECONDS = 1
 
 
 class TrialRunner:
-    def __init__(self, search: Search, trial: optuna.Trial, advance: Advance) -> None:
-        self.search, self.trial, self.plan = search, trial, search.plan
-        self.label = f"{search.domain} #{trial.number}"
+    def __init__(self, search: Search, claim: Claim, advance: Advance) -> None:
+        self.search, self.claim, self.trial, self.plan = search, claim, claim.trial, search.plan
+        self.label = f"{search.domain} #{self.trial.number}"
         self._advance, self._done = advance, 0.0
 
     def run(self, invocation: str) -> str | None:
@@ -39,51 +40,72 @@ class TrialRunner:
         """
         settings = ", ".join(f"{k}={v}" for k, v in self.trial.user_attrs["config"].items())
         log.info("trial %s starts: %s", self.label, settings or "no searched parameters")
-        study, cause = self.search.study, None
+        state, cause = TrialState.COMPLETE, None
         try:
             self._count_attempt(invocation)
-            values = [self._value(self._run_seed(n)) for n in range(self.plan.spec.repeats)]
+            seeds = [self._figures(self._run_seed(n)) for n in range(self.plan.spec.repeats)]
         except Stopped:
-            outcome = study.tell(self.trial, state=TrialState.PRUNED)
+            steps = self.trial.intermediate_values
+            state, value = TrialState.PRUNED, steps[max(steps)] if steps else None
         except Exception as error:
             if is_outage(error):
                 raise
             log.debug("the failure came from here", exc_info=True)
-            self.trial.set_user_attr("cause", cause := describe(error))
-            outcome = study.tell(self.trial, state=TrialState.FAIL)
+            self.claim.set("cause", cause := describe(error))
+            state, value = TrialState.FAIL, None
         else:
-            self.trial.set_user_attr("values", values)
-            outcome = study.tell(self.trial, fmean(values))
-        self.search.announce(outcome)
+            value = self._record(seeds)
+        self.claim.finish(state, value)
+        self.search.announce(self.trial)
         self._reach(1)
         return cause
 
     def _run_seed(self, repeat: int) -> Result:
         """A run that had finished before a kill is not run again."""
         plan, key, attrs = self.plan, self._run_key(repeat), self.trial.user_attrs
-        if run := key.finished():
-            result = Result(run, run.history(plan.metric))
+        if not self.claim.is_new and (run := key.finished()):
+            result = Result(run)
         else:
-            prepared = plan.prepare(self.search.domain, attrs["config"], repeat)
-            trial = Trial(plan.metric, partial(self._report, repeat), self.search.baseline)
-            run, earlier = key.open(), attrs.get("runs", [])
-            self.trial.set_user_attr("runs", [*earlier[:repeat], run.id, *earlier[repeat + 1 :]])
+            prepared = plan.prepare(self.search.domain, self.search.config_of(self.trial), repeat)
+            report = partial(self._report, repeat)
+            trial = Trial(plan.metric, report, self.search.baseline, plan.other_metrics)
+            start = partial(key.start, self.search.experiment_id, prepared.run_tags)
+            run, earlier = start() if self.claim.is_new else key.open(), attrs.get("runs", [])
+            self.claim.set("runs", [*earlier[:repeat], run.id, *earlier[repeat + 1 :]])
             if not repeat:
-                self.trial.set_user_attr("run_id", run.id)
+                self.claim.set("run_id", run.id)
+            self.claim.save()
             result = execute(plan.recipe, prepared, run, trial)
-        if repeat:
+        if repeat and not plan.spec.function:
             discard_weights(run)
-        elif plan.spec.patience and not plan.project:
-            self.trial.set_user_attr(UNTRAINED, result.curve.get(0))
+        elif plan.spec.patience and plan.trains:
+            self.claim.set(UNTRAINED, result.history(plan.metric).get(0))
         return result
 
-    def _value(self, result: Result) -> float:
-        values = [result.curve[step] for step in sorted(result.curve)]
-        if not values or not all(map(math.isfinite, values)):
-            raise FsqaError(f"the run logged no finite {self.plan.metric}")
-        if self.plan.at == "last":
-            return values[-1]
-        return max(values) if self.plan.spec.objective.direction == "maximize" else min(values)
+    def _figures(self, result: Result) -> dict[str, float]:
+        """A seed's objectives and constrained metrics: by default, as of the step that counts."""
+        spec, first = self.plan.spec, self.plan.metric
+        step, value = _pick(result, first, self.plan.at, spec.objective.direction)
+        figures, rules = {first: value}, {o.metric: (o.at, o.direction) for o in spec.objectives}
+        for metric in self.plan.other_metrics:
+            at, direction = rules.get(metric, (None, ""))
+            figures[metric] = _pick(result, metric, at or step, direction)[1]
+        return figures
+
+    def _record(self, seeds: list[dict[str, float]]) -> float:
+        spec, first = self.plan.spec, self.plan.metric
+        means = {metric: fmean(seed[metric] for seed in seeds) for metric in seeds[0]}
+        if len(seeds) > 1:
+            self.claim.set("values", [seed[first] for seed in seeds])
+        if self.plan.other_metrics:
+            self.claim.set(MEASURED, {metric: means[metric] for metric in self.plan.other_metrics})
+        if further := spec.objectives[1:]:
+            self.claim.set(
+                TIE_BREAKS, [as_loss(means[str(o.metric)], o.direction) for o in further]
+            )
+        if spec.constraints:
+            self.claim.set(EXCESS, {m: c.excess(means[m]) for m, c in spec.constraints.items()})
+        return means[first]
 
     def _report(self, repeat: int, step: Step) -> bool:
         """Tells Optuna of a step, and says whether to prune. Only the first seed is judged."""
@@ -94,21 +116,20 @@ class TrialRunner:
         if step.rows:
             return step.number != step.last and self._is_behind(step.rows)
         if step.last and EPOCHS not in self.trial.user_attrs:
-            self.trial.set_user_attr(EPOCHS, step.last)
+            self.claim.set(EPOCHS, step.last)
         if step.loss is not None and step.number == 1:
-            self.trial.set_user_attr(FIRST_LOSS, step.loss)
-        if step.number not in self.search.trials[self.trial.number].intermediate_values:
-            self.trial.report(step.value, step.number)
-        # At its end there is nothing left to save. Where that is unknown, others' ends tell.
-        ends = {step.last} if step.last else {t.last_step for t in by_value(self.search.study)}
-        has_more = step.number not in ends and any(step.number < end for end in ends if end)
-        return has_more and self.trial.should_prune()
+            self.claim.set(FIRST_LOSS, step.loss)
+        self.claim.report(step.number, step.value)
+        # A trainer may go on from a checkpoint, and then does not report its earlier steps again.
+        if step.last or time.monotonic() - self.claim.saved_at > _SAVE_SECONDS:
+            self.claim.save()
+        return self.search.pruner.should_prune(self.search.recent_trials, self.trial, step)
 
     def _is_behind(self, rows: Rows) -> bool:
         """Racing: whether the best trial so far leads by about a standard error on these folds."""
         spec, leader = self.plan.spec, winner_of(self.search.study)
         races = self.plan.metric.startswith("dev/") and spec.objective.direction == "maximize"
-        if spec.pruner == "none" or not (races and leader):
+        if self.plan.pruner == "none" or not (races and leader):
             return False
         whole = compare_scores(kept_scores(Run(leader.user_attrs["run_id"]), "dev"), rows)[-1]
         value, high = whole["gain"]["value"], whole["gain"]["high"]
@@ -118,7 +139,9 @@ class TrialRunner:
     def _count_attempt(self, invocation: str) -> None:
         counted_in, count = self.trial.user_attrs.get("attempts", ("", 0))
         count = count if counted_in == invocation else 0
-        self.trial.set_user_attr("attempts", (invocation, count + 1))
+        self.claim.set("attempts", (invocation, count + 1))
+        if not self.claim.is_new:
+            self.claim.save()
         if count >= DEATHS_PER_TRIAL:
             cause = f"its worker died {count} times, perhaps out of memory"
             for repeat in range(self.plan.spec.repeats):
@@ -135,3 +158,18 @@ class TrialRunner:
     def _reach(self, share: float) -> None:
         self._advance((share - self._done) * self.search.cost)
         self._done = share
+
+
+def _pick(result: Result, metric: str, at: str | int, direction: str) -> tuple[int, float]:
+    """The step and the value of the metric's "best" or "last" point, or of the given step's."""
+    curve = result.history(metric)
+    if not curve or not all(map(math.isfinite, curve.values())):
+        logged = ", ".join(result.run.fetch().data.metrics) or "nothing"
+        raise FsqaError(
+            f"the run logged no finite {metric}" + ("" if curve else f"; it logged {logged}")
+        )
+    if at == "best":
+        step = min(sorted(curve), key=lambda step: as_loss(curve[step], direction))
+    else:
+        step = at if isinstance(at, int) and at in curve else max(curve)
+    return step, curve[step]

@@ -15,11 +15,12 @@ from pathlib import Path
 from fsqa import folders, interrupts, progress
 from fsqa.errors import FsqaError, InputError, describe
 from fsqa.processes import receive_job, tune_process
+from fsqa.projects.functions import Function
 from fsqa.projects.mlproject import Project
 from fsqa.study.metadata import read_studies
 from fsqa.study.plan import Plan
 from fsqa.study.pools import fetch_inputs
-from fsqa.study.ranking import by_value
+from fsqa.study.ranking import best_first
 from fsqa.study.search import Search, open_searches
 from fsqa.study.spec import Spec
 from fsqa.study.storage import Storage, quiet_optuna
@@ -27,7 +28,7 @@ from fsqa.study.trial import TrialRunner
 
 log = logging.getLogger(__name__)
 
-FAILURES_IN_A_ROW = 3
+FAILURES_IN_A_ROW, _FAILURES_OF_A_FUNCTION = 3, 20
 _POLL_SECONDS = 0.25
 
 
@@ -41,12 +42,12 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
         while True:
             interrupts.check()
             started = time.time()
-            may_add = started + took < until or not (search.busy() or by_value(search.study))
-            with search.claim(may_add=may_add) as trial:
-                if trial is None:
+            may_add = started + took < until or not (search.busy() or best_first(search.study))
+            with search.claim(may_add=may_add) as claim:
+                if claim is None:
                     return
-                cause = TrialRunner(search, trial, advance).run(invocation)
-            search.keep_best()
+                cause = TrialRunner(search, claim, advance).run(invocation)
+            search.keep_best(claim.trial)
             took = time.time() - started
             if math.isfinite(deadline):
                 log.info(
@@ -54,7 +55,9 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
                     timedelta(seconds=max(round(deadline - time.time()), 0)),
                 )
             failures = failures + 1 if cause else 0
-            if failures == FAILURES_IN_A_ROW:
+            # A function that has worked is failing in one part of its space, and costs little.
+            has_worked = cause and search.plan.spec.function and best_first(search.study)
+            if failures >= (_FAILURES_OF_A_FUNCTION if has_worked else FAILURES_IN_A_ROW):
                 raise FsqaError(f"stopped after {failures} failed trials in a row: {cause}")
 
     # Limited time goes to the domains that were added since the study last ended, if there are any.
@@ -91,7 +94,9 @@ def _work_as_process() -> None:
     threading.Thread(target=watch_submitter, daemon=True).start()
     folders.COPIES.update(fetch_inputs(job["inputs"]))
     metadata = read_studies(storage)[spec.name]
-    plan = Plan(spec, Path(job["root"]), metadata, job["project"] and Project(**job["project"]))
+    project = job["project"] and Project(**job["project"])
+    function = job["function"] and Function.unpacked(job["function"])
+    plan = Plan(spec, Path(job["root"]), metadata, project, function)
     with interrupts.deferred(), quiet_optuna():
         work(open_searches(plan, metadata, storage), job["invocation"], job["deadline"])
 

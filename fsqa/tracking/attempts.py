@@ -56,14 +56,20 @@ class RunKey:
                 run.delete_tag(CAUSE)
                 run.set_status("RUNNING")
                 return run
-        return Run.start(self.experiment, self.name, {**self.tags, RUN_KEY: self.key})
+        return self.start(store.experiment_id(self.experiment), {})
+
+    def start(self, experiment_id: str, tags: Mapping[str, str]) -> Run:
+        """A new run, for work that is known to have had no attempt."""
+        own = {**tags, **self.tags, RUN_KEY: self.key, PROCESS: this_process()}
+        return Run.start(experiment_id, self.name, own)
 
 
 @contextmanager
 def ending(run: Run) -> Iterator[Run]:
     """Ends the run as the block ends. A checkpoint stays only where another try could use it."""
     try:
-        run.set_tags({PROCESS: this_process()})
+        if not run.created:
+            run.set_tags({PROCESS: this_process()})
         yield run
     except BaseException as error:
         if not run.exists:
@@ -80,11 +86,14 @@ def ending(run: Run) -> Iterator[Run]:
 
 def finish_fold(run: Run, fold: int) -> None:
     """Finished folds are a checkpoint too, by which the run is reopened after a kill."""
+    run.has_checkpointed = True
     run.set_tags({FOLDS_DONE: fold + 1, CHECKPOINT: CHECKPOINTS})
     run.delete_files(CHECKPOINTS)
 
 
 def drop_checkpoint(run: Run) -> None:
+    if run.created and not run.has_checkpointed:
+        return
     run.delete_tag(CHECKPOINT)
     run.delete_files(CHECKPOINTS)
 
@@ -114,6 +123,7 @@ class RunCheckpointer:
         if time.monotonic() - self._saved < self._interval:
             return
         path, earlier = f"{self._prefix}{state.epoch}", self._run.tags.get(CHECKPOINT)
+        self._run.has_checkpointed = True
         with self._run.logging_folder(path) as folder:
             state.save(folder)
         self._run.set_tags({CHECKPOINT: path})

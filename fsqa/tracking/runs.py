@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 from mlflow import entities
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.tracking import fluent
 
 from fsqa.data.examples import digest
 from fsqa.errors import DamagedFile, InputError, redact, require_known
@@ -41,11 +42,16 @@ class Run:
     def __init__(self, run_id: str) -> None:
         self.id = run_id
         self._client = store.client()
+        # As it was made, if this process made it.
+        self.created: entities.Run | None = None
+        self.has_checkpointed = False
 
     @classmethod
-    def start(cls, experiment: str, name: str, tags: Mapping[str, str]) -> "Run":
-        number, name = store.experiment_id(experiment), name[-_LONGEST_NAME:]
-        return cls(store.client().create_run(number, tags=dict(tags), run_name=name).info.run_id)
+    def start(cls, experiment_id: str, name: str, tags: Mapping[str, str]) -> "Run":
+        client, name = store.client(create=True), name[-_LONGEST_NAME:]
+        created = client.create_run(experiment_id, tags=dict(tags), run_name=name)
+        (run := cls(created.info.run_id)).created = created
+        return run
 
     def fetch(self) -> entities.Run:
         try:
@@ -87,7 +93,7 @@ class Run:
     def set_status(self, status: str) -> None:
         if status == "RUNNING":
             self._client.update_run(self.id, status)
-        elif status != self.status:
+        elif self.created or status != self.status:
             self._client.set_terminated(self.id, status)
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
@@ -98,18 +104,40 @@ class Run:
         if key in run.data.tags and run.info.lifecycle_stage == "active":
             self._client.delete_tag(self.id, key)
 
-    def log_params(self, params: Mapping[str, Any]) -> None:
+    def log_params(self, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
         """Logs the new ones. MLflow refuses another spelling of one that `mlflow run` logged."""
-        logged = self.fetch().data.params
-        new = {k: v for k, v in params.items() if k not in logged and v is not None}
+        logged = (self.created or self.fetch()).data
+        new = {k: v for k, v in params.items() if k not in logged.params and v is not None}
         self._client.log_batch(
-            self.id, params=[entities.Param(k, redact(str(v))) for k, v in new.items()]
+            self.id,
+            params=[entities.Param(safe_key(k), redact(str(v))) for k, v in new.items()],
+            tags=[entities.RunTag(key, value) for key, value in tags.items() - logged.tags.items()],
         )
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        now = int(time.time() * 1000)
-        batch = [entities.Metric(safe_key(k), v, now, step) for k, v in metrics.items()]
+        self.log_points([(key, value, time.time(), step) for key, value in metrics.items()])
+
+    def log_points(self, points: Iterable[tuple[str, float, float, int]]) -> None:
+        """Each point is a metric, its value, its time in seconds and its step."""
+        batch = [entities.Metric(safe_key(k), v, int(t * 1000), step) for k, v, t, step in points]
         self._client.log_batch(self.id, metrics=batch, synchronous=True)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Has MLflow's own functions, and autologging, write to this run in the block.
+
+        `mlflow.start_run` would take four more requests, and refuses beside `set_experiment`.
+        """
+        state: Any = fluent
+        stored, stack = self.created or self.fetch(), state._active_run_stack.get()
+        before = state._active_experiment_id, list(stack)
+        with store.as_default():
+            stack[:] = [fluent.ActiveRun(stored)]
+            state._active_experiment_id = stored.info.experiment_id
+            try:
+                yield
+            finally:
+                state._active_experiment_id, stack[:] = before
 
     def history(self, metric: str) -> dict[int, float]:
         points = self._client.get_metric_history(self.id, safe_key(metric))
@@ -186,7 +214,7 @@ class Run:
 
     @cached_property
     def _files(self) -> ArtifactRepository:
-        return store.artifacts(self.fetch().info.artifact_uri)
+        return store.artifacts((self.created or self.fetch()).info.artifact_uri)
 
 
 def find_runs(experiment: str, tags: Mapping[str, str]) -> list[Run]:
@@ -196,6 +224,13 @@ def find_runs(experiment: str, tags: Mapping[str, str]) -> list[Run]:
     query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
     search = partial(store.client().search_runs, [found.experiment_id], query)
     return [Run(run.info.run_id) for run in store.every(search)]
+
+
+def active_run_ids(experiment: str) -> set[str]:
+    if not (found := store.client().get_experiment_by_name(experiment)):
+        return set()
+    search = partial(store.client().search_runs, [found.experiment_id])
+    return {run.info.run_id for run in store.every(search)}
 
 
 def all_runs(

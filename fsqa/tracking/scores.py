@@ -63,6 +63,17 @@ def compare_scores(old: Rows, new: Rows) -> list[dict[str, Any]]:
     return compare(old, new) if new else []
 
 
+def compare_kept(first: Run, other: Run) -> list[dict[str, Any]]:
+    """Two runs' kept weights on each split. Dev examples chose them, so those give no verdict."""
+    found = []
+    for split in ("test", "dev"):
+        table = compare_scores(kept_scores(first, split), kept_scores(other, split))
+        if split == "dev":
+            table = [row | {"gain": row["gain"] | {"verdict": "not held out"}} for row in table]
+        found += [{"split": split, "held_out": split == "test", "table": table}] if table else []
+    return found
+
+
 def log_examples(run: Run, use: str, examples: Sequence[Example | TextExample]) -> None:
     """Stores the examples on the run, each passage once."""
     passages: dict[str, int] = {}

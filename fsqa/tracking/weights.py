@@ -6,9 +6,10 @@ from pathlib import Path
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from fsqa.engine.manifest import SAVED_INSIDE
+from fsqa.engine.manifest import FILE, SAVED_INSIDE
 from fsqa.errors import InputError
 from fsqa.tracking import store
+from fsqa.tracking.provenance import CODE_DIGEST
 from fsqa.tracking.runs import Run
 
 # The artifact folder of a trainer's kept weights.
@@ -43,10 +44,24 @@ def find_version(uri: str) -> ModelVersion:
         raise InputError(f"model {uri!r}: {error.message}") from None
 
 
+def is_foreign_version(version: ModelVersion) -> bool:
+    """Whether its model was logged by other code than fsqa's."""
+    if not str(version.source).startswith("models:/m-"):
+        return True
+    model = store.client().get_logged_model(str(version.source).removeprefix("models:/"))
+    entries = store.artifacts(model.artifact_location).list_artifacts(SAVED_INSIDE)
+    return CODE_DIGEST not in model.tags and not any(e.path.endswith(f"/{FILE}") for e in entries)
+
+
 def find_saved(name: str) -> tuple[str, Path]:
     """The saved folder of a run id or a `models:/` address, after a name that cannot move."""
     if name.startswith("models:/"):
         found = find_version(name)
+        if is_foreign_version(found):
+            raise InputError(
+                f"{name} was logged by another library; load it with `mlflow.pyfunc.load_model`, "
+                "or serve it with `fsqa model serve`"
+            )
         model = str(found.source).removeprefix("models:/")
         return f"models:/{found.name}/{found.version}", _model_folder(model)
     run = Run(name)

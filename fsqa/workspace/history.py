@@ -11,7 +11,7 @@ from fsqa.projects.mlproject import Project, own_project
 from fsqa.recipes.execution import stored_params
 from fsqa.tracking import store
 from fsqa.tracking.runs import CAUSE, CONFIG, ENTRY_POINT, STUDY, Run, all_runs
-from fsqa.tracking.scores import compare_scores, kept_scores
+from fsqa.tracking.scores import compare_kept
 
 _HEADLINES = ("best/dev/f1", "best/dev/score", "dev/f1")
 
@@ -59,7 +59,8 @@ def pinned_model(tags: dict[str, str]) -> str | None:
 
 def _command(run: Run) -> str:
     """The `mlflow run` that repeats it. It has no `-v`, which would alter a local checkout."""
-    config = run.read_json(CONFIG)
+    if "function" in (config := run.read_json(CONFIG)):
+        return f"fsqa run reproduce {run.id}"
     params, manager = stored_params(run), config.get("env_manager", "local")
     folder: Path = own_project().folder
     if "project" in config:
@@ -94,16 +95,6 @@ def compare_runs(run_ids: Sequence[str]) -> dict[str, Any]:
         "params": params,
         "metrics": side_by_side("metrics"),
         "paired": [
-            {"run_id": other.id, "split": split, "held_out": split == "test", "table": table}
-            for other in others
-            for split in ("test", "dev")
-            if (table := _compare_on(split, first, other))
+            {"run_id": run.id} | found for run in others for found in compare_kept(first, run)
         ],
     }
-
-
-def _compare_on(split: str, first: Run, other: Run) -> list[dict[str, Any]]:
-    table = compare_scores(kept_scores(first, split), kept_scores(other, split))
-    if split == "test":
-        return table
-    return [row | {"gain": row["gain"] | {"verdict": "not held out"}} for row in table]

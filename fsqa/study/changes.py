@@ -1,0 +1,86 @@
+"""What may change when a study is continued, and what may not."""
+
+import logging
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import optuna
+
+from fsqa.errors import InputError
+from fsqa.study.metadata import FINGERPRINT
+from fsqa.study.plan import REVISION, Plan
+from fsqa.study.ranking import runs_of
+
+log = logging.getLogger(__name__)
+
+# On a search: each change, with its `time`, the count of `trials` before it, and its `settings`.
+CHANGES = "fsqa.changes"
+# These decide which trials there are, and not what any of them scores.
+_FREE = ("search.", "sampler", "pruner")
+
+
+def check_changes(plan: Plan, search: str, study: optuna.Study, at: str) -> None:
+    """Records a change to what is searched, and refuses any that makes trials incomparable."""
+    now = plan.fingerprint(search)
+    if (stored := study.user_attrs.get(FINGERPRINT)) is None:
+        study.set_user_attr(FINGERPRINT, now)
+        return
+    # A model may join or leave the search, but may not change.
+    revisions = {k: v for k, v in (now | stored).items() if k.startswith(REVISION)}
+    implied = {f"params.{name}": value for name, value in plan.implied.items()}
+    implied["objective.at"] = at
+    known = {*now, *(f"params.{name}" for name in plan.varied)}
+    then = {key: value for key, value in implied.items() if key in known} | stored | revisions
+    now = revisions | now
+    pairs = {key: [then.get(key), now.get(key)] for key in then | now}
+    changed = {key: pair for key, pair in pairs.items() if _differs(*pair)}
+    trials = study.get_trials(deepcopy=False) if changed else []
+    searched = {name for trial in trials for name in trial.user_attrs["config"]}
+    # A parameter that joins the search, or that leaves it for one value.
+    moved = {f"params.{name}" for name in plan.varied}
+    moved |= {
+        f"params.{name}"
+        for name in searched | {key.removeprefix("search.") for key in stored}
+        if f"params.{name}" not in stored
+    }
+    if refused := [key for key in changed if not key.startswith(_FREE) and key not in moved]:
+        name = plan.spec.name
+        raise InputError(
+            f"the study {study.study_name!r} was started with other settings:"
+            f"{_lines({key: changed[key] for key in refused})}\n"
+            "Restore them to continue it, or start a new study with --set name=NEW_NAME; "
+            f"--set warm_start={name} has that try this one's best configurations first"
+        )
+    if changed:
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        change: dict[str, Any] = {"time": time, "trials": len(trials), "settings": changed}
+        # A fingerprint has digests in place of models and paths, so a run's own record comes first.
+        runs = (run for trial in reversed(trials) for run in runs_of(trial))
+        used: dict[str, Any] = next((run.summary()["params"] for run in runs), {})
+        change["fixed"] = {
+            name: used.get(name, was)
+            for key, (was, _) in changed.items()
+            if key in then and (name := key.removeprefix("params.")) in plan.varied
+        }
+        study.set_user_attr(CHANGES, [*study.user_attrs.get(CHANGES, ()), change])
+        log.info(
+            "%s keeps its %d trials, with these changes:%s", search, len(trials), _lines(changed)
+        )
+    if changed or revisions.keys() - stored.keys():
+        study.set_user_attr(FINGERPRINT, now)
+
+
+def _differs(then: Any, now: Any) -> bool:
+    """1 and 1.0 are the same, and 1 and true are not."""
+    return then != now or isinstance(then, bool) != isinstance(now, bool)
+
+
+def _lines(changed: Mapping[str, list[Any]]) -> str:
+    return "".join(f"\n  {key}: was {was}, is now {now}" for key, (was, now) in changed.items())
+
+
+def earlier_values(changes: list[dict[str, Any]], number: int) -> dict[str, Any]:
+    """What a trial had for the parameters that joined the search after it."""
+    later = [change["fixed"] for change in reversed(changes) if number < change["trials"]]
+    return {name: value for fixed in later for name, value in fixed.items()}
