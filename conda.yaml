@@ -6,6 +6,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - cloudpickle==3.1.3
       - filelock==4.7.0
       - html-text==0.7.1
       - huggingface_hub==2.9.0

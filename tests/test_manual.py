@@ -108,6 +108,16 @@ def test_the_tutorial_and_then_the_python_page():
     assert len(shown.data["text/plain"]) < 3000
 
 
+@pytest.mark.slow
+def test_from_a_function_to_a_served_model():
+    page = "docs/your-code.md"
+    for text in (blocks(page, "python")[0], blocks(page, "yaml")[0]):
+        Path(text.split()[1]).write_text(text)
+    printed = run_all(commands(page)[:3])
+    assert "is models:/wine@champion" in printed["fsqa study run wine.yaml"]
+    assert json.loads(printed["curl"]) == {"predictions": [0]}
+
+
 def test_the_python_page_names_the_whole_interface():
     page = (ROOT / "docs/python.md").read_text()
     assert [name for name in fsqa.__all__ if not re.search(rf"[`.]{name}\b", page)] == []

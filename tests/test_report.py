@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,11 @@ def test_the_export_answers_the_manuals_queries_and_the_report_is_logged(study):
     page = Path(fsqa.report_study("s")["output"]).read_text()
     assert "<script>alert" not in page and "&lt;script&gt;alert" in page
     assert "report.html" in Run(study["run_id"]).list_files()
+    dev, test = (
+        Run(study["model"]["run_id"]).read_table(f"{s}-answers.json") for s in ("dev", "test")
+    )
+    assert page.count('class="card"') == sum(row["f1"] < 100 for row in dev + test)
+    assert dev[0]["question"].endswith(MARKUP) and dev[0]["gold"]
 
 
 def test_answers_are_marked_in_their_passage():
@@ -104,6 +110,73 @@ def test_the_report_renders_alone_and_text_stays_text(study):
         expect(page.locator(".card").first).to_contain_text(MARKUP)
         assert not problems
 
+        wrong = page.locator("#wrong-dev")
+        wrong.get_by_label("Domain").select_option(label="recipes")
+        assert set(wrong.locator(".card:visible b + .aside").all_inner_texts()) == {"recipes"}
+        page.set_viewport_size({"width": 375, "height": 700})
+        page.reload()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        verdict = page.locator("[data-label=verdict]").first.bounding_box()
+        assert verdict["x"] + verdict["width"] <= 375
+
+
+def first_screen(name):
+    address = Path(fsqa.report_study(name)["output"]).absolute().as_uri()
+    with browser_page(allowed=address) as (page, problems):
+        page.goto(address)
+        assert not problems
+        return page.locator(".headline").inner_text(), page.locator("h2").all_inner_texts()
+
+
+@pytest.mark.slow
+def test_the_report_follows_the_registry(study_file):
+    fsqa.run_study(study_file({"epochs": 0, "holdout": 0.5}, trials=1, register="m", promote=True))
+    assert "is not the champion: it was refused" in first_screen("s")[0]
+    fsqa.promote_model("m", force=True, reason="to see it")
+    said, _ = first_screen("s")
+    assert "is the champion: it was forced" in said and "refused" not in said
+
+
+@pytest.mark.slow
+def test_an_unfinished_study_says_so_until_it_ends(home):
+    calls = []
+
+    def train(params, report):
+        calls.append(params)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return {"error": params["x"], "seconds": -params["x"]}
+
+    objective = [{"metric": metric, "direction": "minimize"} for metric in ("error", "seconds")]
+    study = {
+        "name": "f",
+        "function": train,
+        "search": {"x": list(range(6))},
+        "objective": objective,
+    }
+    with pytest.raises(KeyboardInterrupt):
+        fsqa.run_study(study)
+    said, sections = first_screen("f")
+    assert "unfinished, at 3 of 6 trials" in said
+    assert sections == ["The leaders so far", "The search"]
+    with Run(fsqa.run_study(study)["run_id"]).fetching("report.html") as logged:
+        assert "The best error is 0" in logged.read_text()
+
+
+def test_each_run_has_a_score_and_shows_only_the_parameters_in_use(study_file):
+    grid = {"search": {"lr": [0.02, 0.01, 1e-9]}, "sampler": "grid", "trials": 3, "repeats": 2}
+    results = fsqa.run_study(study_file({"domain": "parcels", "epochs": 4}, **grid))
+    best, pruned = results["best"]["all"], Run(results["trials"][-1]["run_id"])
+    assert pruned.status == "KILLED"
+    assert max(pruned.history("best/dev/f1").values()) == max(pruned.history("dev/f1").values())
+    for run in (best["run_id"], results["run_id"]):
+        assert Run(run).fetch().data.metrics["mean/dev/f1"] == best["value"]
+    curve, bests = (Run(best["run_id"]).history(key) for key in ("dev/f1", "best/dev/f1"))
+    assert list(bests.values()) == list(accumulate(curve.values(), max))
+    assert (
+        "smart_lambda" in (params := pruned.fetch().data.params) and "smart_epsilon" not in params
+    )
+
 
 @pytest.mark.slow
 def test_the_ui_compares_trials_and_shows_the_champion(study):
@@ -132,3 +205,49 @@ def test_the_ui_compares_trials_and_shows_the_champion(study):
         expect(page.get_by_text("champion").first).to_be_visible()
         page.get_by_role("link", name="Version 1").click()
         expect(page.get_by_text("The reason given: to see it")).to_be_visible()
+        expect(page.get_by_text("Trained on:")).to_contain_text("train.json")
+
+
+@pytest.mark.slow
+def test_the_ui_of_a_server_that_proxies_artifacts(study_file, home, monkeypatch):
+    root = f"http://127.0.0.1:{free_port()}"
+    options = ["--host", "127.0.0.1", "--port", root.rpartition(":")[2], "--workers", "1"]
+    options += [
+        "--backend-store-uri",
+        f"sqlite:///{home}/mlflow.db",
+        "--artifacts-destination",
+        home / "served",
+    ]
+    light = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+    with started(
+        "server",
+        *options,
+        "--uvicorn-opts",
+        "--no-access-log",
+        program="mlflow",
+        env=os.environ | light,
+    ):
+        eventually(lambda: answers(f"{root}/health"))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", root)
+        grid = {"search": {"lr": [0.02, 0.01, 1e-9]}, "sampler": "grid", "trials": 3}
+        params = {"domain": "parcels", "epochs": 4, "train_layers": "all", "batch_size": 8}
+        study = fsqa.run_study(study_file(params, **grid, register="m"))
+        assert study["trials"][-1]["state"] == "PRUNED"
+        fsqa.report_study("s")
+        model, pruned = Run(study["model"]["run_id"]), Run(study["trials"][-1]["run_id"])
+        experiment = f"{root}/#/experiments/{model.fetch().info.experiment_id}"
+        with browser_page(allowed=root) as (page, _):
+            page.goto(study["link"])
+            row = page.locator(f"[row-id='{pruned.id}']")
+            expect(row.get_by_text("pruned after epoch")).to_be_attached()
+            score = pruned.fetch().data.metrics["best/dev/f1"]
+            assert score < study["best"]["all"]["value"]
+            expect(row.get_by_text(str(score)[:3]).first).to_be_attached()
+
+            page.goto(f"{experiment}/models/{model.tags['fsqa.model_id']}")
+            expect(page.get_by_text("best/dev/f1", exact=True).first).to_be_visible()
+            expect(page.get_by_role("link", name=re.compile(r"m\s*v1")).first).to_be_visible()
+            expect(page.get_by_text("Not registered")).to_have_count(0)
+
+            page.goto(f"{experiment}/runs/{model.id}/artifacts/dev-answers.json")
+            expect(page.get_by_role("columnheader", name="gold")).to_be_visible()

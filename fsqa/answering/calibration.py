@@ -75,10 +75,15 @@ class Calibration:
 
     def confidence(self, answer: Answer) -> float:
         """An estimate of the answer's F1, from 0 to 1."""
-        if not (answer.text or answer.expected_f1):  # There was nothing to read.
+        return self._estimate(answer.text, answer.expected_f1, answer.margin)
+
+    def of_row(self, row: Mapping[str, Any]) -> float:
+        return self._estimate(row["answer"], row["expected_f1"], row["margin"])
+
+    def _estimate(self, text: str, expected_f1: float, margin: float) -> float:
+        if not (text or expected_f1):  # There was nothing to read.
             return 0.0
-        figures = _features(answer.text, answer.expected_f1, answer.margin)
-        return logistic(self.answered if answer.text else self.blank, figures)
+        return logistic(self.answered if text else self.blank, _features(text, expected_f1, margin))
 
 
 def _features(text: str, expected_f1: float, margin: float) -> list[float]:

@@ -8,7 +8,8 @@ import typer
 import fsqa
 from fsqa.cli import options
 from fsqa.cli.output import Json, emit, say, table
-from fsqa.stats.wording import abstention_table, comparison_table, evidence_in_words
+from fsqa.stats.tables import abstention_table, comparison_table
+from fsqa.stats.wording import evidence_in_words
 
 app = typer.Typer(help="Register, promote, serve and export models.", no_args_is_help=True)
 

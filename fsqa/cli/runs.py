@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 import fsqa
 from fsqa.cli.output import Json, emit, render_run, say, table
-from fsqa.stats.wording import comparison_table, dev_table
+from fsqa.stats.tables import comparison_table, dev_table
 
 app = typer.Typer(help="Inspect and repeat runs.", no_args_is_help=True)
 

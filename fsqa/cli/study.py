@@ -4,7 +4,6 @@ import sys
 from contextlib import redirect_stdout
 from datetime import timedelta
 from pathlib import Path
-from statistics import stdev
 from typing import Annotated, Any
 
 import typer
@@ -13,20 +12,17 @@ import fsqa
 from fsqa.cli.model import render_comparison, render_decision
 from fsqa.cli.output import Json, emit, say, table
 from fsqa.cli.terminal import err
-from fsqa.stats.wording import (
+from fsqa.stats.tables import (
     abstention_table,
-    aims,
-    caveats,
     dev_table,
-    digits_for,
-    headline,
-    other_metrics,
+    leaders_table,
     pareto_table,
     screen_table,
-    state_in_words,
+    test_scores,
+    trials_table,
     winners_table,
-    with_interval,
 )
+from fsqa.stats.wording import aims, caveats, digits_for, headline, standing, with_interval
 
 app = typer.Typer(help="Run searches and read their results.", no_args_is_help=True)
 
@@ -192,32 +188,15 @@ def _render_comparison(found: dict[str, Any]) -> None:
 
 
 def _render_study(results: dict[str, Any]) -> None:
-    trials, others = results["trials"], other_metrics(results)
-    rows = [
-        (
-            t["domain"],
-            t["number"],
-            state_in_words(t),
-            _value(t),
-            *map(t["measured"].get, others),
-            t["params"],
-            t["run_id"],
-        )
-        for t in trials
-    ]
-    headers = ["search", "trial", "state", results["objective"]["metric"], *others]
+    trials, (headers, rows) = results["trials"], trials_table(results)
     if len(rows) > _MOST_TRIALS:
         say(f"The last {_MOST_TRIALS} of {len(rows):,} trials. --json and `study export` have all.")
-    table([*headers, "parameters", "run"], rows[-_MOST_TRIALS:], "Trials")
+    # A cause may be long, so each gets a line of its own.
+    table(headers[:-1], (row[:-1] for row in rows[-_MOST_TRIALS:]), "Trials")
     for trial in trials[-_MOST_TRIALS:]:
         if trial["cause"]:
             say(f"{trial['domain']} #{trial['number']} failed: {trial['cause']}")
     render_outcome(results)
-
-
-def _value(trial: dict[str, Any]) -> Any:
-    values = trial["seed_values"] or ()
-    return f"{trial['value']:.4g} ± {stdev(values):.2g}" if len(values) > 1 else trial["value"]
 
 
 def render_outcome(results: dict[str, Any]) -> None:
@@ -227,12 +206,11 @@ def render_outcome(results: dict[str, Any]) -> None:
         say(f"\n{said}")
     if tested:
         render_comparison(tested, baseline, "model", "Held-out test set")
-    elif scores := [item for item in results["scores"].items() if item[0].startswith("test/")]:
+    elif scores := test_scores(results):
         table(["metric", "value"], scores, "Held-out test set")
     if results["screen"]:
         table(*screen_table(results["screen"]), "Bases, untrained")
-    rows = [(name, best["number"], best["value"], best["params"]) for name, best in winners.items()]
-    table(["search", "trial", metric, "parameters"], rows, "Winners")
+    table(*leaders_table(results), "Winners" if results["ended"] else "Leaders so far")
     if "pareto" in results:
         table(*pareto_table(results), "The Pareto set: no trial beats these in every objective")
     if compared := results["comparisons"]["dev"]:
@@ -241,7 +219,7 @@ def render_outcome(results: dict[str, Any]) -> None:
         if apart := abstention_table(compared, baseline, "model"):
             say("")
             table(*apart)
-    if any(best["gain"] for best in winners.values()):
+    if results["ended"] and any(best["gain"] for best in winners.values()):
         table(*winners_table(results), f"{metric}, corrected for selection bias")
     for best in winners.values() if len(winners) == 1 else ():
         if first := best["gain_over_first"]:
@@ -249,9 +227,18 @@ def render_outcome(results: dict[str, Any]) -> None:
             say(f"Against trial 0 alone, the search gained {gain}: {first['verdict']}.")
     for caveat in caveats(results):
         say(caveat)
-    if decision := results["promotion"]:
+    decision, now = results["promotion"], results["standing"]
+    # The study's own decision, unless it has been overtaken.
+    if (
+        decision
+        and now
+        and len(now["decisions"]) == 1
+        and decision["promoted"] == ("champion" in now["aliases"])
+    ):
         say("\nPromotion")
         render_decision(decision, with_table=decision["table"] != tested)
+    elif said := standing(results):
+        say(f"\n{said}")
     if results["model"]:
         say(f"\nModel:  {_address(results['model'])}")
     say(f"Report: fsqa study report {results['study']}")

@@ -18,10 +18,17 @@ from fsqa.params import Hardware
 from fsqa.recipes.execution import Config, Recipe
 from fsqa.tracking.provenance import code_tags
 from fsqa.tracking.runs import Run
-from fsqa.tracking.scores import BASELINE_NAME, log_examples, scores_file
+from fsqa.tracking.scores import BASELINE_NAME, log_answers, log_examples, scores_file
 from fsqa.tracking.weights import protect_weights
 
 B = TypeVar("B", bound=Hardware)
+
+# The parameters that do nothing while another is 0.
+_SWITCHES = {
+    "smart_lambda": ("smart_epsilon", "smart_iterations", "smart_dropout"),
+    "bregman_mu": ("bregman_beta",),
+    "augment_count": ("augment_mode", "augment_model", "augment_passes"),
+}
 
 
 class BuiltIn(Recipe[B]):
@@ -44,7 +51,15 @@ class BuiltIn(Recipe[B]):
         """The fields of `Prepared` that follow from the parameters."""
         name = " ".join(filter(None, [self.name, getattr(params, "domain", None)]))
         config = {"entry_point": self.name, "params": params.model_dump()}
-        return {"params": params, "run_name": name, "tags": code_tags(), "config": config}
+        switches = (switch for switch in _SWITCHES if not getattr(params, switch, True))
+        unused = [name for switch in switches for name in _SWITCHES[switch]]
+        return {
+            "params": params,
+            "run_name": name,
+            "tags": code_tags(),
+            "config": config,
+            "unused": unused,
+        }
 
 
 def log_data(run: Run, splits: Mapping[str, Split | TextSplit]) -> None:
@@ -71,7 +86,8 @@ def log_test(run: Run, model: Model, examples: list[Any], find_base: FindBase) -
     """Scores the model and its baseline. The examples stay with the run, for promotion."""
     step = int(run.fetch().data.metrics.get("best/epoch", 0))
     log_examples(run, "test", examples)
-    log_scores(run, "test", model.evaluate(examples), step)
+    log_scores(run, "test", scored := model.evaluate(examples), step)
+    log_answers(run, "test", examples, scored.rows)
     name, baseline = model.baseline(examples, find_base)
     log_scores(run, "base/test", baseline, step)
     run.set_tags({BASELINE_NAME: name})

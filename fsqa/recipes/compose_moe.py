@@ -24,7 +24,14 @@ from fsqa.recipes.candidates import Candidate, dev_and_test, load_candidates
 from fsqa.recipes.execution import Config, Prepared, Result, Trial, stored_params
 from fsqa.registry.logged_models import log_model
 from fsqa.tracking.runs import Run
-from fsqa.tracking.scores import CANDIDATES, OUT_OF_FOLD, kept_scores, log_examples, read_examples
+from fsqa.tracking.scores import (
+    CANDIDATES,
+    OUT_OF_FOLD,
+    kept_scores,
+    log_answers,
+    log_examples,
+    read_examples,
+)
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +126,10 @@ class ComposeMoe(BuiltIn[ComposeParams]):
                 rows = model.evaluate(dev.examples).rows
             if elsewhere:
                 base_rows = model.baseline(dev.examples, self.cache.base_finder(runtime))[1].rows
-        log_scores(run, "dev", summarise(rows))
+        log_scores(run, "dev", whole := summarise(rows))
+        run.log_metrics({f"best/dev/{name}": whole.metrics[name] for name in ("f1", "em")})
+        log_answers(run, "dev", dev.examples, rows)
+        run.share_datasets([candidate.run for candidate in candidates], "train")
         log_scores(run, "base/dev", summarise(base_rows))
         if test := prepared.examples("test"):
             log_test(run, model, test, self.cache.base_finder(runtime))

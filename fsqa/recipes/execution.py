@@ -45,6 +45,8 @@ class Prepared(Generic[P]):
     digests: Mapping[str, Any] = field(default_factory=dict)
     # Relative to other work of the same recipe, for estimating the time left.
     cost: float = 1
+    # The parameters that are switched off, which MLflow's tables should not show.
+    unused: Sequence[str] = ()
 
     @property
     def run_tags(self) -> dict[str, str]:
@@ -128,7 +130,8 @@ def execute(
     """Logs the parameters, runs the recipe, and ends the run. A study opens `run` itself."""
     with interrupts.deferred(), ExitStack() as stack:
         run = stack.enter_context(ending(run or _own_run(prepared, stack)))
-        run.log_params(prepared.config["params"], prepared.run_tags)
+        used = {k: v for k, v in prepared.config["params"].items() if k not in prepared.unused}
+        run.log_params(used, prepared.run_tags)
         run.log_json(CONFIG, prepared.config)
         return recipe.run(prepared, run, trial)
 

@@ -1,6 +1,7 @@
 """The steps of a training run, whichever kind of model it trains."""
 
 import logging
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
@@ -39,11 +40,12 @@ from fsqa.recipes.execution import (
 from fsqa.registry.logged_models import log_model
 from fsqa.stats.comparison import Rows, corrected_gains
 from fsqa.tracking.attempts import RunCheckpointer
-from fsqa.tracking.runs import Run
+from fsqa.tracking.runs import Run, safe_key
 from fsqa.tracking.scores import (
     CORRECTED_GAINS,
     OUT_OF_FOLD,
     epoch_scores,
+    log_answers,
     log_examples,
     scores_file,
 )
@@ -85,14 +87,14 @@ class Trainer(BuiltIn[T]):
         log_data(run, prepared.splits("train", "dev"))
         with torch.random.fork_rng(devices=[]):  # Training seeds the process's generator.
             fit = self._fit_folds if self.folds(params) else self._fit
-            setup, best, curve = fit(prepared, run, trial)
-        model, epoch = setup.model_of(best), best.report.epoch
-        kept = {"best/epoch": epoch} | best.report.dev.named("best/dev")
-        kept[SIZE] = size_mb(setup.network.module)
+            setup, best, logger = fit(prepared, run, trial)
+        model = setup.model_of(best)
+        costs = {SIZE: size_mb(setup.network.module)}
         if not trial or LATENCY in trial.other_metrics:
             with setup.network.encoder.cache.unused():
-                kept[LATENCY] = fmean(latencies_ms(model, prepared.examples("dev"), _TIMED))
-        run.log_metrics(kept, epoch)
+                costs[LATENCY] = fmean(latencies_ms(model, prepared.examples("dev"), _TIMED))
+        run.log_metrics(costs | logger.unlogged(best.report), params.epochs)
+        log_answers(run, "dev", prepared.examples("dev"), best.report.dev.rows)
         if self.logs_standalone and not trial:
             log_model(run, model)
         else:
@@ -100,21 +102,21 @@ class Trainer(BuiltIn[T]):
                 model.save(folder, standalone=False)
         if not trial:
             self._test(prepared, run, model)
-        return Result(run, {trial.metric: curve} if trial else {})
+        return Result(run, {trial.metric: logger.curve} if trial else {})
 
     def _fit(
         self, prepared: Prepared[T], run: Run, trial: Trial | None
-    ) -> tuple[Setup, BestEpoch, dict[int, float]]:
+    ) -> tuple[Setup, BestEpoch, "EpochLogger"]:
         params, setup = prepared.params, self.set_up(prepared, run, trial, None)
         logger = EpochLogger(run, params, trial)
         best = train(
             setup.network, setup.task, params, logger, setup.untrained, RunCheckpointer(run)
         )
-        return setup, best, logger.curve
+        return setup, best, logger
 
     def _fit_folds(
         self, prepared: Prepared[T], run: Run, trial: Trial | None
-    ) -> tuple[Setup, BestEpoch, dict[int, float]]:
+    ) -> tuple[Setup, BestEpoch, "EpochLogger"]:
         """Cross-validates, and then trains on all the examples up to the epoch that did best."""
         params = prepared.params
         setups = [partial(self.set_up, prepared, run, trial, n) for n in range(self.folds(params))]
@@ -134,7 +136,7 @@ class Trainer(BuiltIn[T]):
             run.log_json(
                 CORRECTED_GAINS, corrected_gains(baseline.rows, [r.dev.rows for r in keepable])
             )
-        return setup, BestEpoch(best, setup.network.snapshot()), logger.curve
+        return setup, BestEpoch(best, setup.network.snapshot()), logger
 
     def publish(self, run: Run, data: Config) -> None:
         """Scores a trial on the test set in `data`, which it never saw, and logs its model."""
@@ -184,14 +186,27 @@ class EpochLogger:
 
     def __init__(self, run: Run, params: Training, trial: Trial | None = None) -> None:
         self._run, self._params, self._trial = run, params, trial
-        self._logged = {key: run.history(key) for key in ("train/loss", params.select_by)}
-        self.curve = run.history(trial.metric) if trial and trial.metric else {}
+        # A run that this process made has no past.
+        history = (lambda key: {}) if run.created else run.history
+        self._logged = {key: history(key) for key in ("train/loss", params.select_by)}
+        self.curve = history(trial.metric) if trial and trial.metric else {}
+        latest = {} if run.created else run.fetch().data.metrics
+        self._best = {key: value for key, value in latest.items() if key.startswith("best/")}
+
+    def unlogged(self, kept: EpochReport) -> dict[str, float]:
+        """The kept epoch's `best/` metrics, unless those are the ones that were last logged."""
+        return {} if _as_best(kept) == self._best else _as_best(kept)
 
     def __call__(self, report: EpochReport) -> None:
         epoch, metrics = report.epoch, report.metrics
         if any(past.get(epoch) != metrics.get(key) for key, past in self._logged.items()):
             self._run.log_table(epoch_scores(epoch), report.dev.rows)
-            self._run.log_metrics(metrics, epoch)
+            key, params = self._params.select_by, self._params
+            record = self._best.get(safe_key(f"best/{key}"), -math.inf)
+            if params.keep_epoch == "last" or metrics.get(key, -math.inf) > record:
+                self._best = _as_best(report)
+            # At every epoch, so that a running or a pruned trial has a score too.
+            self._run.log_metrics(metrics | self._best, epoch)
             shown = (f"{key} {metrics[key]:.4g}" for key in self._logged if key in metrics)
             log.info("epoch %d  %s", epoch, "  ".join(shown))
         if self._trial and self._trial.metric in metrics:
@@ -200,3 +215,8 @@ class EpochLogger:
             step = Step(epoch, value, self._params.epochs, metrics.get("train/task_loss"))
             if epoch and self._trial.report(step):
                 raise Stopped(f"pruned after epoch {epoch}")
+
+
+def _as_best(report: EpochReport) -> dict[str, float]:
+    named = {"best/epoch": report.epoch} | report.dev.named("best/dev")
+    return {safe_key(key): value for key, value in named.items()}

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fsqa.registry.versions import decisions_on, describe_version, run_of
-from fsqa.stats.wording import abstention_table, comparison_table, evidence_in_words, winners_table
+from fsqa.stats.tables import abstention_table, comparison_table, winners_table
+from fsqa.stats.wording import evidence_in_words
 from fsqa.tracking.runs import ENTRY_POINT, PARENT, STUDY, Run
-from fsqa.tracking.scores import STUDY_RESULTS
+from fsqa.tracking.scores import CANDIDATES, STUDY_RESULTS
 from fsqa.tracking.weights import find_version
 
 _DATA = "fsqa.data."
@@ -67,11 +68,26 @@ def _origin(run: Run) -> list[str]:
     return [
         *origin,
         _table(["data", *_COUNTS], ([use, *map(d.get, _COUNTS)] for use, d in data.items())),
+        *_sources(run),
         "## Scores",
         "The dev examples chose this model, so its dev scores are too high.",
         _table(["metric", "value"], ((k, f"{v:.4g}") for k, v in sorted(scores.items()))),
         *_corrected(run),
     ]
+
+
+def _sources(run: Run) -> list[str]:
+    """The files that it was trained on, and the trial behind each of a mixture's experts."""
+    inputs = (given.dataset for given in run.datasets)
+    files = {json.loads(data.source)["uri"] for data in inputs if data.name.startswith("train")}
+    parts = [f"Trained on: {_text(', '.join(sorted(files)))}"] if files else []
+    experts = []
+    for row in run.read_table(CANDIDATES) if CANDIDATES in run.list_files() else ():
+        if row["chosen"]:
+            expert = Run(row["run_id"]) if row["run_id"] else None
+            trial = expert.fetch().info.run_name if expert and expert.is_stored else ""
+            experts.append([row["domain"], trial if expert else "the base", row["run_id"] or ""])
+    return [*parts, _table(["domain", "expert", "run"], experts)] if experts else parts
 
 
 def _corrected(run: Run) -> list[str]:
@@ -89,7 +105,10 @@ def _corrected(run: Run) -> list[str]:
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     lines = [[*map(_text, headers)], ["---"] * len(headers), *([*map(_text, r)] for r in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    # MLflow's UI draws cells with no space between them.
+    return "\n".join(
+        f"| {(' | ' if at == 1 else '&emsp; | ').join(line)} |" for at, line in enumerate(lines)
+    )
 
 
 def _text(value: Any) -> str:

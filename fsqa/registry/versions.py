@@ -5,6 +5,7 @@ import re
 from difflib import SequenceMatcher
 from typing import Any
 
+from mlflow.entities import Metric
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
@@ -57,7 +58,27 @@ def add_version(run: Run, model_id: str, name: str) -> int:
     store.write_shared(
         lambda: client.set_registered_model_alias(name, CHALLENGER, found[0].version)
     )
+    _link(run, model_id)
     return int(found[0].version)
+
+
+def _link(run: Run, model_id: str) -> None:
+    """Has the logged model's page in MLflow's UI show its versions, its scores and their data."""
+    client, stored = store.client(), run.fetch()
+    own = (version for version in versions_of() if version.source == f"models:/{model_id}")
+    listed = [{"name": version.name, "version": int(version.version)} for version in own]
+    client.set_logged_model_tags(model_id, {"mlflow.modelVersions": json.dumps(listed)})
+    datasets = {given.dataset.name: given.dataset for given in run.datasets}
+    kept = ("best/dev/", "test/") if datasets else ("",)
+    points = []
+    for key in (key for key in stored.data.metrics if key.startswith(kept)):
+        last = max(client.get_metric_history(run.id, key), key=lambda p: (p.step, p.timestamp))
+        use = key.removeprefix("best/").rpartition("/")[0]
+        data = datasets.get(use) or datasets.get(use.partition("/")[0])
+        source = {"dataset_name": data.name, "dataset_digest": data.digest} if data else {}
+        points.append(Metric(key, last.value, last.timestamp, last.step, model_id, **source))
+    if stored.info.lifecycle_stage == "active" and not client.get_logged_model(model_id).metrics:
+        client.log_batch(run.id, metrics=points, synchronous=True)
 
 
 def run_of(version: ModelVersion) -> str | None:
@@ -88,6 +109,15 @@ def list_models() -> list[dict[str, Any]]:
         }
         for v in versions
     ]
+
+
+def standing_of(name: str, number: int) -> dict[str, Any] | None:
+    """A version's aliases and decisions, and its model's champion. None if it was deleted."""
+    if not (found := [version for version in versions_of(name) if int(version.version) == number]):
+        return None
+    aliases = aliases_of(name)
+    own = sorted(alias for alias, holder in aliases.items() if holder == number)
+    return {"aliases": own, "champion": aliases.get(CHAMPION), "decisions": decisions_on(found[0])}
 
 
 def decisions_on(version: ModelVersion) -> list[dict[str, Any]]:

@@ -1,9 +1,7 @@
-"""Figures with their intervals, as the terminal, the report and the model card show them."""
+"""Results in words, as the terminal, the report and the model card give them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
-
-Table = tuple[list[str], list[list[str]]]
 
 # The baselines: of a pretrained reader, of a reader from a bare encoder, and of a multitask model.
 BASE = "base"
@@ -35,85 +33,10 @@ def with_interval(estimate: Mapping[str, Any] | None, digits: int, sign: str = "
     return f"{value} ({low} to {high})" if low and not same else str(value)
 
 
-def comparison_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> Table:
-    digits = digits_for(*(row[side] for row in rows for side in ("old", "new")))
-    return ["", "examples", old, new, "gain (90% interval)", "verdict"], [
-        [
-            row["part"],
-            f"{row['examples']:,}",
-            f"{row['old']:.{digits}f}",
-            f"{row['new']:.{digits}f}",
-            with_interval(row["gain"], digits, "+"),
-            row["gain"]["verdict"],
-        ]
-        # A lone domain is the whole.
-        for row in (rows[:1] if len(rows) == 2 else rows)
-    ]
-
-
-def dev_table(rows: Sequence[Mapping[str, Any]], old: str, new: str = "model") -> Table:
-    """A comparison with no interval or verdict, which on dev examples would mislead."""
-    unit = " F1" if digits_for(*(row["new"] for row in rows)) == 2 else ""
-    headers, cells = comparison_table(rows, old + unit, new + unit)
-    return [*headers[:4], "gain"], [[*row[:4], row[4].partition(" ")[0]] for row in cells]
-
-
-def abstention_table(rows: Sequence[Mapping[str, Any]], old: str, new: str) -> Table | None:
-    """From a comparison's rows. None if every question has an answer."""
-    if not (found := rows and rows[-1].get("abstention")):
-        return None
-    titles = {
-        "answerable_f1": "F1, answerable questions",
-        "unanswerable_f1": "F1, unanswerable questions",
-        "answered": "percent answered",
-    }
-    return ["", old, new], [
-        [titles[name], *(f"{found[side][name]:.2f}" for side in ("old", "new"))]
-        for name in found["new"]
-    ]
-
-
 def with_overall(results: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     """Each search's winner by name, and then their whole, if there are several."""
     winners = [*results["best"].items(), (total_name(results["best"]), results["overall"])]
     return [(name, best) for name, best in winners if best]
-
-
-def winners_table(results: Mapping[str, Any]) -> Table:
-    """The winners that have corrected scores."""
-    winners = [
-        (name, best) for name, best in with_overall(results) if best["corrected"] is not None
-    ]
-    digits = digits_for(*(best["value"] for _, best in winners))
-    estimates = ["corrected (90% interval)", "gain (90% interval)", "verdict"]
-    return ["", results.get("baseline", "base"), "winner", *estimates], [
-        [
-            name,
-            f"{best['base']:.{digits}f}",
-            f"{best['value']:.{digits}f}",
-            with_interval(best["interval"], digits),
-            with_interval(best["gain"], digits, "+"),
-            best["gain"]["verdict"],
-        ]
-        for name, best in winners
-    ]
-
-
-def screen_table(screen: Sequence[Mapping[str, Any]]) -> Table:
-    """A base that was dropped early is shown only by how it did beside the chosen one."""
-    most = max(base["questions"] for base in screen)
-    return ["base", "questions", "F1", "against the chosen", "ms per question", "MB", "outcome"], [
-        [
-            base["model"],
-            str(base["questions"]),
-            f"{base['f1']:.2f}" if base["questions"] == most else "",
-            f"{base['f1_over_chosen']:+.2f}",
-            f"{base['latency_ms']:.0f}",
-            f"{base['size_mb']:.0f}",
-            base["outcome"],
-        ]
-        for base in screen
-    ]
 
 
 def aims(study: Mapping[str, Any]) -> str:
@@ -127,41 +50,51 @@ def aims(study: Mapping[str, Any]) -> str:
     return f"{said}, with {' and '.join(limits)}" if limits else said
 
 
-def state_in_words(trial: Mapping[str, Any]) -> str:
-    return trial["state"] + ("" if trial["feasible"] else ", outside a constraint")
-
-
-def other_metrics(results: Mapping[str, Any]) -> list[str]:
-    metrics = [
-        *(objective["metric"] for objective in results["objectives"]),
-        *results["constraints"],
-    ]
-    return list(dict.fromkeys(metrics))[1:]
-
-
-def pareto_table(results: Mapping[str, Any]) -> Table:
-    front = sorted(
-        (t for t in results["trials"] if t["pareto"]), key=lambda t: (t["domain"], t["values"])
-    )
-    return ["search", "trial", *(one["metric"] for one in results["objectives"]), "parameters"], [
-        [
-            t["domain"],
-            str(t["number"]),
-            *(f"{value:.4g}" for value in t["values"]),
-            " ".join(f"{name}={value}" for name, value in t["params"].items()),
-        ]
-        for t in front
-    ]
-
-
 def headline(results: Mapping[str, Any]) -> str | None:
-    """Whether the study's model is better, by held-out examples wherever there are any."""
-    winners, baseline = list(results["best"].values()), results["baseline"]
+    """Whether the study's model is better, or else how far the study has come."""
     if not results["ended"]:
         return (
             f"This study is unfinished, at {results['finished']} of {results['budget']} trials. "
             "Its figures are those so far, and there is no verdict yet."
         )
+    [best, *others] = results["best"].values() or [None]
+    said = _against_baseline(results)
+    if best and results["first_is_plain"] and (gain := best["gain_over_first"]):
+        evidence = "On dev, corrected for selection bias"
+        plain = _verdict(evidence, gain, digits_for(best["value"]), "plain training of trial 0")
+        return f"{plain} {said or ''}".strip()
+    if said or not best or others:
+        return said
+    return (
+        f"The best {results['objective']['metric']} is {best['value']:.4g}, in trial "
+        f"{best['number']} of {results['finished']}. It was picked for that figure, so expect "
+        "somewhat worse on new data."
+    )
+
+
+def standing(results: Mapping[str, Any]) -> str | None:
+    """Whether the study's model is the champion now."""
+    model, now = results["model"], results["standing"]
+    if not (model and model["version"]):
+        return None
+    name = f"Version {model['version']} of {model['name']}"
+    if not now:
+        return f"{name} has been deleted."
+    last = now["decisions"][-1] if now["decisions"] else None
+    when = f"{last['outcome']} on {last['time'][:10]}" if last else "never put up for promotion"
+    if "champion" in now["aliases"]:
+        by_hand = not last or last["outcome"] in ("refused", "rolled back")
+        return f"{name} is the champion: " + (
+            "the alias was set by hand." if by_hand else f"it was {when}."
+        )
+    holder = f" Version {now['champion']} is." if now["champion"] else ""
+    objections = "".join(f" {line}" for line in last["objections"]) if last else ""
+    return f"{name} is not the champion: it was {when}.{objections}{holder}"
+
+
+def _against_baseline(results: Mapping[str, Any]) -> str | None:
+    """By held-out examples wherever there are any."""
+    winners, baseline = list(results["best"].values()), results["baseline"]
     if tested := results["comparisons"]["test"]:
         whole = tested[-1]
         evidence = f"On {whole['examples']:,} held-out test examples"

@@ -108,6 +108,14 @@ class Plan:
         return cast("TrainExpert", self.recipe)
 
     @property
+    def score_key(self) -> str:
+        """The metric whose last value, on a trial's run, is the trial's value."""
+        if self.spec.repeats > 1:
+            return f"mean/{self.metric}"
+        selects = self.trains and self.settings["select_by"] == self.metric
+        return f"best/{self.metric}" if selects or self.at == "best" else self.metric
+
+    @property
     def hardware(self) -> Config:
         return {name: self.settings[name] for name in Hardware.model_fields}
 

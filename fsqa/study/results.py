@@ -7,6 +7,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.errors import require_known
+from fsqa.registry.versions import standing_of
 from fsqa.results import Results
 from fsqa.stats.comparison import Rows, over_silence
 from fsqa.stats.wording import BASE
@@ -17,7 +18,14 @@ from fsqa.study.ranking import MEASURED, best_first, is_feasible, pareto_set, wi
 from fsqa.study.storage import Storage, existing_storage
 from fsqa.tracking import store
 from fsqa.tracking.runs import Run, active_run_ids
-from fsqa.tracking.scores import BASELINE_NAME, CANDIDATES, OUT_OF_FOLD, compare_scores, kept_scores
+from fsqa.tracking.scores import (
+    BASELINE_NAME,
+    CANDIDATES,
+    OUT_OF_FOLD,
+    DevBaseline,
+    compare_scores,
+    kept_scores,
+)
 from fsqa.tracking.ui import trials_link
 
 _CARRIED = 3
@@ -143,7 +151,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
         "study": metadata.name,
         "run_id": metadata.run_id,
         "entry_point": metadata.entry_point,
-        "link": trials_link(run) if (run := metadata.run) else None,
+        "link": trials_link(run.fetch().info.experiment_id) if (run := metadata.run) else None,
         "objective": objective,
         "objectives": [objective, *metadata.further_objectives],
         "constraints": metadata.constraints,
@@ -175,6 +183,11 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
         },
         "over_never_answering": over_silence(test),
         "promotion": metadata.promotion,
+        "standing": standing_of(metadata.model["name"], metadata.model["version"])
+        if metadata.model and metadata.model["version"]
+        else None,
+        "baseline_model": _baseline_model(metadata, baselines),
+        "first_is_plain": metadata.entry_point == "train-smart" and _first_is_plain(trials),
     }
     if metadata.further_objectives:
         fronts = {part: _pareto(metadata, study, runs) for part, study in studies.items()}
@@ -182,6 +195,23 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
             trial["pareto"] = trial["number"] in fronts[trial["domain"]]
         results["pareto"] = [trial["number"] for trial in trials if trial["pareto"]]
     return Results(results)
+
+
+def _baseline_model(metadata: StudyMetadata, baselines: list[DevBaseline]) -> str | None:
+    """The name of the reader that the gains are over."""
+    if metadata.screen:
+        return metadata.screen[0]["model"]
+    return next((baseline.reader["source"] for baseline in baselines if baseline.reader), None)
+
+
+def _first_is_plain(trials: list[dict[str, Any]]) -> bool:
+    """Whether SMART's terms are searched, and trial 0 has both off."""
+    terms, first = ("smart_lambda", "bregman_mu"), trials[0] if trials else None
+    if not first or first["deleted"] or first["state"] != "COMPLETE":
+        return False
+    params = Run(first["run_id"]).summary()["params"]
+    used = any(trial["params"].get(term) for trial in trials for term in terms)
+    return used and not any(params[term] for term in terms)
 
 
 def _base_kept(model: Run | None, best: dict[str, Any]) -> list[str]:

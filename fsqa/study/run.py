@@ -32,9 +32,9 @@ from fsqa.tracking import store
 from fsqa.tracking.attempts import ending
 from fsqa.tracking.provenance import code_tags
 from fsqa.tracking.runs import CAUSE, PARENT, SNAPSHOT, STUDY, Run, find_runs, safe_key
-from fsqa.tracking.scores import STUDY_RESULTS
+from fsqa.tracking.scores import REPORT, STUDY_RESULTS
 from fsqa.tracking.sqlite import sqlite_file
-from fsqa.tracking.ui import save_view
+from fsqa.tracking.ui import save_view, trials_link
 from fsqa.tracking.weights import find_version
 
 log = logging.getLogger(__name__)
@@ -172,19 +172,24 @@ def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
     for domain, prepared in plan.searches.items():
         if examples := prepared.examples("dev"):
             store_dev_examples(metadata, domain, examples)
-    selects = plan.settings.get("select_by") == plan.metric
-    columns = [f"best/{plan.metric}", "best/epoch"] if selects else [plan.metric]
-    save_view(
-        spec.name, columns + plan.other_metrics, plan.varied, ascending=direction == "minimize"
-    )
+    _save_view(plan, parent, [])
     parent.delete_tag(CAUSE)
     done, total = sum(s.finished() for s in searches), sum(s.budget for s in searches)
     if done < total:
         parent.set_status("RUNNING")
+        parent.delete_files(REPORT)
         metadata.ended = False
         metadata.save(storage)
     log.info("study %s: %d of %d trials are done", spec.name, done, total)
+    link = trials_link(parent.fetch().info.experiment_id)
+    log.info("to watch it, %sopen %s", "" if store.is_server() else "run `fsqa ui` and ", link)
     return searches, parent
+
+
+def _save_view(plan: Plan, parent: Run, winners: list[str]) -> None:
+    columns = [plan.score_key, *plan.other_metrics, *(["best/epoch"] if plan.trains else [])]
+    ascending = plan.spec.objective.direction == "minimize"
+    save_view(parent, columns, plan.varied, winners, ascending=ascending)
 
 
 def _own_run(metadata: StudyMetadata, storage: Storage) -> Run:
@@ -246,10 +251,16 @@ def _finish(searches: list[Search], parent: Run) -> dict[str, Any]:
             write_card(model["name"], model["version"])
     figures, logged = dict(results["scores"]), parent.fetch().data.metrics
     for name, best in with_overall(results):
+        figures[plan.score_key] = best["value"]  # The last is the whole.
         if best["gain"]:
             figures[f"corrected/{name}/score"] = best["corrected"]
             figures[f"corrected/{name}/gain"] = best["gain"]["value"]
     parent.log_metrics({k: v for k, v in figures.items() if logged.get(safe_key(k)) != v})
+    _save_view(plan, parent, [winner.user_attrs["run_id"] for winner in winners])
+    if REPORT in parent.list_files():  # It was made while the study ran, or before this command.
+        from fsqa.study.report import report_page
+
+        parent.log_text(REPORT, report_page(metadata, storage))
     return results
 
 

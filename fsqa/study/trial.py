@@ -16,7 +16,7 @@ from fsqa.study.pruning import EPOCHS, FIRST_LOSS
 from fsqa.study.ranking import EXCESS, MEASURED, TIE_BREAKS, as_loss, winner_of
 from fsqa.study.search import UNTRAINED, Claim, Search
 from fsqa.tracking.attempts import RunKey
-from fsqa.tracking.runs import Run
+from fsqa.tracking.runs import Run, safe_key
 from fsqa.tracking.scores import compare_scores, kept_scores
 from fsqa.tracking.weights import discard_weights
 
@@ -32,6 +32,8 @@ class TrialRunner:
         self.search, self.claim, self.trial, self.plan = search, claim, claim.trial, search.plan
         self.label = f"{search.domain} #{self.trial.number}"
         self._advance, self._done = advance, 0.0
+        # Of a trial that lost a race: the leader's value, less its lead on the folds that both ran.
+        self._raced_value: float | None = None
 
     def run(self, invocation: str) -> str | None:
         """Gives the cause, if the trial failed. An outage leaves it to be taken up again.
@@ -55,10 +57,22 @@ class TrialRunner:
             state, value = TrialState.FAIL, None
         else:
             value = self._record(seeds)
+        self._log_score(state, value)
         self.claim.finish(state, value)
         self.search.announce(self.trial)
         self._reach(1)
         return cause
+
+    def _log_score(self, state: TrialState, value: float | None) -> None:
+        """Gives a trial's row in MLflow's UI a score, where its recipe has not."""
+        plan, steps = self.plan, self.trial.intermediate_values.values()
+        if state == TrialState.PRUNED and plan.at == "best" and steps:
+            value = min(steps, key=lambda value: as_loss(value, plan.spec.objective.direction))
+        value = value if self._raced_value is None else self._raced_value
+        if value is not None and plan.score_key != plan.metric:
+            run = Run(self.trial.user_attrs["run_id"])
+            if safe_key(plan.score_key) not in run.fetch().data.metrics:
+                run.log_metrics({plan.score_key: value})
 
     def _run_seed(self, repeat: int) -> Result:
         """A run that had finished before a kill is not run again."""
@@ -134,7 +148,9 @@ class TrialRunner:
         whole = compare_scores(kept_scores(Run(leader.user_attrs["run_id"]), "dev"), rows)[-1]
         value, high = whole["gain"]["value"], whole["gain"]["high"]
         # A 90% interval reaches about 1.65 standard errors.
-        return high is not None and value + (high - value) / 1.65 < 0
+        if is_behind := high is not None and value + (high - value) / 1.65 < 0:
+            self._raced_value = leader.values[0] + value
+        return is_behind
 
     def _count_attempt(self, invocation: str) -> None:
         counted_in, count = self.trial.user_attrs.get("attempts", ("", 0))

@@ -81,6 +81,10 @@ class Run:
         return self.fetch().data.tags
 
     @property
+    def datasets(self) -> list[entities.DatasetInput]:
+        return inputs.dataset_inputs if (inputs := self.fetch().inputs) else []
+
+    @property
     def status(self) -> str:
         return self.fetch().info.status
 
@@ -152,6 +156,12 @@ class Run:
         inputs = [entities.DatasetInput(dataset, [context])]
         store.write_shared(lambda: self._client.log_inputs(self.id, inputs))
         self.set_tags({safe_key(f"fsqa.data.{use}"): json.dumps({"digest": fingerprint} | counts)})
+
+    def share_datasets(self, runs: Iterable["Run"], use: str) -> None:
+        """Has as its own inputs too those that the runs had for this use."""
+        used = (given for run in runs for given in run.datasets)
+        inputs = {given.dataset.digest: given for given in used if given.dataset.name == use}
+        store.write_shared(lambda: self._client.log_inputs(self.id, list(inputs.values())))
 
     def log_json(self, path: str, value: Any) -> None:
         self.log_text(path, json.dumps(value))

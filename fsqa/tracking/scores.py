@@ -1,6 +1,6 @@
 """The examples and the per-example scores that a run keeps among its artifacts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -11,6 +11,7 @@ from fsqa.tracking.runs import Run
 from fsqa.tracking.weights import find_version
 
 STUDY_RESULTS = "results.json"
+REPORT = "report.html"
 REPLACEMENTS = "replacements.json"
 CANDIDATES = "candidates.json"
 # A tag: what the run's `base/test` scores are of.
@@ -81,6 +82,26 @@ def log_examples(run: Run, use: str, examples: Sequence[Example | TextExample]) 
     for row in (row for row in rows if "context" in row):
         row["context"] = passages.setdefault(row["context"], len(passages))
     run.log_json(f"examples/{use}.json", {"passages": list(passages), "rows": rows})
+
+
+def log_answers(run: Run, use: str, examples: Sequence[Any], rows: Rows) -> None:
+    """The kept weights' results as a table for people, worst first."""
+    table = []
+    for example, row in with_examples(examples, rows):
+        if isinstance(example, Example):
+            asked = {"question": example.question, "gold": " | ".join(example.answers)}
+            table.append(asked | {name: row[name] for name in ("answer", "f1", "domain", "id")})
+        else:
+            given = {"text": " | ".join(example.texts), "gold": example.label}
+            table.append(given | {name: row[name] for name in ("prediction", "task", "id")})
+    table.sort(key=lambda row: row.get("f1", row.get("prediction") == row["gold"]))
+    run.log_table(f"{use}-answers.json", table)
+
+
+def with_examples(examples: Sequence[Any], rows: Rows) -> list[tuple[Any, Mapping[str, Any]]]:
+    """Each row after its example."""
+    by_key = {example.key: example for example in examples}
+    return [(by_key[row["key"]], row) for row in rows if row["key"] in by_key]
 
 
 def read_examples(run: Run, use: str) -> list[Any]:

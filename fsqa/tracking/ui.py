@@ -4,15 +4,17 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Sequence
 
 from fsqa.errors import InputError, redact
 from fsqa.processes import HOST, bound_socket
 from fsqa.tracking import store
-from fsqa.tracking.runs import WINNER, Run, safe_key
+from fsqa.tracking.runs import CAUSE, WINNER, Run, safe_key
 
 log = logging.getLogger(__name__)
 
 _VIEW = "trials"
+_VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
 
 
 def link(page: str, port: int = 5000) -> str:
@@ -23,26 +25,41 @@ def link(page: str, port: int = 5000) -> str:
     return f"{root}/#/{page}?workflowType=machine_learning"
 
 
-def save_view(experiment: str, metrics: list[str], params: list[str], *, ascending: bool) -> None:
+def save_view(
+    study: Run, metrics: list[str], params: list[str], winners: Sequence[str], *, ascending: bool
+) -> None:
     """A table of the trials, ranked by the first metric. The UI's own shows no score at all."""
     columns = [*(f"metrics.`{safe_key(m)}`" for m in metrics), *(f"params.`{p}`" for p in params)]
-    view = {"selectedColumns": [*columns, f"tags.`{WINNER}`"], "orderByKey": columns[0]}
-    tag = f"mlflow.sharedViewState.{_VIEW}", json.dumps(view | {"orderByAsc": ascending})
-    store.client().set_experiment_tag(store.experiment_id(experiment), *tag)
+    state = {
+        "selectedColumns": [*columns, f"tags.`{WINNER}`", f"tags.`{CAUSE}`"],
+        "orderByKey": columns[0],
+        "orderByAsc": ascending,
+        # The UI would put the later of two equal trials first, and the earlier one wins.
+        "runsPinned": list(winners),
+        "runsExpanded": {study.id: True},
+    }
+    info = study.fetch().info
+    view = {"name": _VIEW, "createdAt": info.start_time, "state": json.dumps(state)}
+    store.client().set_experiment_tag(info.experiment_id, _VIEW_TAG, json.dumps(view))
 
 
-def trials_link(study_run: Run) -> str:
-    page = f"experiments/{study_run.fetch().info.experiment_id}/runs"
-    return f"{link(page)}&viewStateShareKey={_VIEW}"
+def trials_link(experiment_id: str, port: int = 5000) -> str:
+    return f"{link(f'experiments/{experiment_id}/runs', port)}&viewStateShareKey={_VIEW}"
 
 
 def serve_ui(port: int) -> None:
     """Replaces this process with the server, so that nothing is left behind when it is stopped."""
     if store.is_server():
         raise InputError("MLFLOW_TRACKING_URI names a server, which is the UI: open that address")
-    store.client()
+    experiments = store.every(store.client().search_experiments)
     bound_socket(port).close()
-    log.info("in a few seconds, open %s", link("experiments", port))
+    log.info("in a few seconds, open any of these:")
+    for one in experiments:
+        if _VIEW_TAG in one.tags:
+            log.info("  the study %s: %s", one.name, trials_link(one.experiment_id, port))
+        elif one.experiment_id != "0":
+            log.info("  %s: %s", one.name, link(f"experiments/{one.experiment_id}/runs", port))
+    log.info("  the models: %s", link("models", port))
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store.tracking_uri(),
         "MLFLOW_REGISTRY_STORE_URI": store.registry_uri(),

@@ -1,41 +1,72 @@
-"""The report's examples: answers that training changed, and words that augmentation replaced."""
+"""The report's examples: wrong answers, and words that augmentation replaced."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 from fsqa.data.examples import Example, Span
-from fsqa.data.offsets import find_answer
+from fsqa.study.metadata import StudyMetadata, dev_examples
 from fsqa.tracking.runs import Run
-from fsqa.tracking.scores import REPLACEMENTS, epoch_scores, kept_scores
+from fsqa.tracking.scores import REPLACEMENTS, kept_scores, read_examples, with_examples
+
+# By split: each example, with the model's row for it.
+Scored = dict[str, list[tuple[Any, Mapping[str, Any]]]]
 
 _SHOWN = 6
 # Characters shown on each side of an answer.
 _AROUND = 160
+# How many of a split's wrong answers show their passage, and how many are listed.
+WITH_PASSAGE, LISTED = 1000, 5000
 
 
-def changes(winners: Iterable[tuple[Run, list[Any]]]) -> dict[str, Any]:
-    """Each winner's kept epoch against its epoch 0, on dev."""
-    pairs = [
-        (example, old, new)
-        for run, examples in winners
-        if examples and isinstance(examples[0], Example)
-        for example, old, new in zip(
-            examples, run.read_table(epoch_scores(0)), kept_scores(run, "dev"), strict=True
-        )
-    ]
+def scored_examples(metadata: StudyMetadata, results: Mapping[str, Any]) -> Scored:
+    """By the study's model, or by its winners while it has none."""
+    if results["scores"] and results["ended"]:
+        model = Run(results["model"]["run_id"])
+        dev = [e for search in results["best"] for e in dev_examples(metadata, search)]
+        examples = {"test": read_examples(model, "test"), "dev": read_examples(model, "dev") or dev}
+        found = {use: with_examples(own, kept_scores(model, use)) for use, own in examples.items()}
+    else:
+        found = {"dev": []}
+        for search, best in results["best"].items():
+            rows = kept_scores(Run(best["run_id"]), "dev")
+            found["dev"] += with_examples(dev_examples(metadata, search), rows)
+    return {use: pairs for use, pairs in found.items() if pairs}
+
+
+def mistakes(scored: Scored) -> dict[str, Any]:
+    """Each split's wrong answers or labels, worst first."""
     found = {}
-    for title, sign in (("improved", 1), ("broken", -1)):
-        moved = [pair for pair in pairs if sign * (pair[2]["f1"] - pair[1]["f1"]) > 0]
-        moved.sort(key=lambda pair: sign * (pair[1]["f1"] - pair[2]["f1"]))
-        shown = _in_turn(moved, [pair[0].domain for pair in moved])
-        found[title] = {
-            "count": len(moved),
-            "of": len(pairs),
-            "shown": [_change(*p) for p in shown],
-        }
-    return found if pairs else {}
+    for use, pairs in scored.items():
+        wrong = sorted((pair for pair in pairs if _error(pair[1])), key=lambda p: -_error(p[1]))
+        shown = [
+            _card(*pair, with_passage=at < WITH_PASSAGE) for at, pair in enumerate(wrong[:LISTED])
+        ]
+        groups = sorted({card["group"] for card in shown})
+        found[use] = {"count": len(wrong), "of": len(pairs), "shown": shown, "groups": groups}
+    return found
+
+
+def _error(row: Mapping[str, Any]) -> float:
+    if "f1" in row:
+        return 100 - row["f1"]
+    if row["score"] is None:  # Regression.
+        return abs(row["prediction"] - row["label"])
+    return row["score"] * (row["prediction"] != row["label"])
+
+
+def _card(example: Any, row: Mapping[str, Any], *, with_passage: bool) -> dict[str, Any]:
+    if not isinstance(example, Example):
+        given = f"{row['prediction']:.3g}" if row["score"] is None else str(row["prediction"])
+        texts = {"asked": " | ".join(example.texts), "gold": str(example.label), "given": given}
+        return {"group": example.task, "f1": None, "passage": []} | texts
+    spans = {"given": (row["start"], row["end"])}
+    if example.spans:
+        spans["gold"] = min(example.spans, key=lambda span: abs(span[0] - row["start"]))
+    texts = {"asked": example.question, "gold": " | ".join(example.answers), "given": row["answer"]}
+    passage = marked(example.context, spans) if with_passage else []
+    return {"group": example.domain, "f1": row["f1"], "passage": passage} | texts
 
 
 def _in_turn(items: Sequence[Any], groups: Sequence[Any]) -> list[Any]:
@@ -48,16 +79,6 @@ def _in_turn(items: Sequence[Any], groups: Sequence[Any]) -> list[Any]:
     return [items[at] for at in sorted(range(len(items)), key=turns.__getitem__)[:_SHOWN]]
 
 
-def _change(example: Example, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    spans = {"old": (old["start"], old["end"]), "new": (new["start"], new["end"])}
-    right = max(old, new, key=lambda row: row["f1"])
-    if example.answers[0] and (
-        gold := find_answer(example.answers[0], example.context, right["start"])
-    ):
-        spans["gold"] = gold[0]
-    return {"example": example, "old": old, "new": new, "passage": marked(example.context, spans)}
-
-
 def marked(text: str, spans: Mapping[str, Span]) -> list[tuple[str, str]]:
     """The text around the spans, in pieces, each with the names of the spans that cover it."""
     spans = {name: span for name, span in spans.items() if span[0] < span[1]}
@@ -66,9 +87,9 @@ def marked(text: str, spans: Mapping[str, Span]) -> list[tuple[str, str]]:
     for start, end in pairwise(edges):
         names = " ".join(name for name, (a, b) in spans.items() if a <= start and end <= b)
         piece = text[start:end]
-        if not names and len(piece) > 2 * _AROUND:
-            before = piece[:_AROUND] if start or not spans else ""
-            piece = f"{before} \u2026 {piece[-_AROUND:] if end < len(text) else ''}"
+        if len(piece) > 2 * _AROUND:
+            before = piece[:_AROUND] if names or start or not spans else ""
+            piece = f"{before} \u2026 {piece[-_AROUND:] if names or end < len(text) else ''}"
         pieces.append((piece, names))
     return pieces
 
@@ -93,9 +114,17 @@ def augmentation(trials: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if not (rows := list(changes.values())):
         return {}
     distinct = list({(row["original"], row["replacement"]): row for row in rows}.values())
+    shown = _in_turn(distinct, [(row["domain"], row["setting"]) for row in distinct])
     return {
-        "settings": [(*key, row["values"]) for key, row in sorted(best.items())],
+        "settings": [
+            (
+                *key,
+                len(row["values"]),
+                "{:.4g} to {:.4g}".format(min(row["values"]), max(row["values"])),
+            )
+            for key, row in sorted(best.items())
+        ],
         "commonest": Counter((r["original"], r["replacement"]) for r in rows).most_common(8),
         "count": len(rows),
-        "shown": _in_turn(distinct, [(row["domain"], row["setting"]) for row in distinct]),
+        "shown": [(row["domain"], row["setting"], row["text"]) for row in shown],
     }
