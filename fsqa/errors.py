@@ -10,7 +10,6 @@ from difflib import get_close_matches
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MACHINE_ERRNOS = (*DISK_FULL, errno.EIO, errno.EROFS, errno.EACCES, errno.EMFILE, errno.ENFILE)
 _MACHINE_TYPES = (
-    "AcceleratorError",
     "ConnectionError",
     "InterfaceError",
     "MaxRetryError",
@@ -87,13 +86,19 @@ def _is_machine_fault(error: BaseException) -> bool:
         return _is_server_fault(status)
     if "SafetensorError" in types:  # It has no errno, but Rust writes the number in this form.
         return any(f"(os error {number})" in str(error) for number in _MACHINE_ERRNOS)
-    if type(error) is RuntimeError:  # torch has no type for the errors of CUDA's libraries.
-        return str(error).startswith(("CUDA error", "CUDA driver", "cuDNN error"))
     return (
         isinstance(error, shutil.Error)
+        or is_hardware_fault(error)
         or getattr(error, "errno", None) in _MACHINE_ERRNOS
         or not types.isdisjoint(_MACHINE_TYPES)
     )
+
+
+def is_hardware_fault(error: BaseException) -> bool:
+    """A full disk or a failing GPU, which no code of a user's can be blamed for."""
+    if type(error) is RuntimeError:  # torch has no type for the errors of CUDA's libraries.
+        return str(error).startswith(("CUDA error", "CUDA driver", "cuDNN error"))
+    return type(error).__name__ == "AcceleratorError" or getattr(error, "errno", None) in DISK_FULL
 
 
 def _is_server_fault(status: int) -> bool:

@@ -293,4 +293,4 @@ def test_data_check_counts_each_file_and_their_overlap():
     assert "two different labels" in refusal(fsqa.check_data, "tasks.yaml")
     Path("pairs.tsv").write_text("sentence1\tis_duplicate\na\t1\nb\t2\nc\t3\nd\t4\n")
     shown = cli("data", "check", "tasks.yaml", "train.csv", "dev.jsonl").stdout
-    assert "2 examples, 0 repaired, 1 skipped" in shown and "Overlap" in shown
+    assert "4 examples, 0 repaired, 0 skipped" in shown and "Overlap" in shown

@@ -82,6 +82,8 @@ def test_a_failure_costs_one_trial():
         match params["x"]:
             case 1:
                 raise TimeoutError("too slow\nby far")
+            case 3:
+                raise mlflow.MlflowException("its own fault")
             case 2:
                 sys.exit(3)
             case 4:
@@ -171,8 +173,8 @@ def test_changed_code_or_data_stops_a_study_and_warm_start_carries_its_best():
 
 def test_a_callable_is_fingerprinted_with_its_helpers_and_constants():
     def made(helper, scale):
-        cell = f"S = {scale}\ndef h(x): return {helper}\n"
-        cell += "def f(p, r): return {'error': S * h(p['x'])}"
+        cell = f"S = {{'k': [{scale}]}}\nclass H:\n  def h(self, x): return {helper}\n"
+        cell += "def f(p, r): return {'error': S['k'][0] * H().h(p['x'])}"
         exec(cell, notebook := {})
         return study(notebook["f"], trials=1)
 
@@ -196,8 +198,7 @@ def test_a_changed_search_keeps_its_trials():
     assert [trial["value"] for trial in results["trials"]] == [6, 7, 8, 9, 3, 4]
     assert results["changes"][0]["settings"] == {"search.x": ["[1, 2]", "[3, 2, 1]"]}
     assert [change["trials"] for change in results["changes"]] == [2, 3, 4]
-    assert len(run({"x": [3, 9]}, y=0)["trials"]) >= 7
-    assert "params.y: was 0, is now 1" in refusal(run, {"x": [3, 9]}, y=1)
+    assert "params.y" in refusal(run, {"x": [3, 4]}, y=1)
     assert "objective" in refusal(
         fsqa.run_study, study(train, objective=ERROR | {"direction": "maximize"})
     )
@@ -242,6 +243,45 @@ def test_a_sampler_keeps_to_a_constraint():
     results = fsqa.run_study(study(train, trials=30, constraints={"size": {"max": 0.5}}))
     assert 0.4 < results["best"]["all"]["params"]["x"] <= 0.5
     assert sum(x <= 0.6 for x in tried(results)[15:]) > 9
+
+
+def test_pruning_spares_a_trial_that_is_better_in_another_objective():
+    def train(params, report):
+        for step in range(1, 6):
+            report(step, gain=params["x"] * step, size=params["x"])
+
+    objective = [
+        {"metric": "gain", "direction": "maximize"},
+        {"metric": "size", "direction": "minimize"},
+    ]
+    grid = {"search": {"x": list(range(9, 0, -1))}, "sampler": "grid"}
+    assert fsqa.run_study(study(train, objective=objective, **grid))["pareto"] == list(range(9))
+
+
+def test_a_trial_that_was_interrupted_at_its_end_is_judged_afresh(monkeypatch):
+    monkeypatch.setattr("fsqa.study.trial._SAVE_SECONDS", 0)
+    stops = [KeyboardInterrupt]
+
+    def train(params, report):
+        for step, value in enumerate([(1, 2, 9), (3, 4, 5)][params["x"]]):
+            report(step, value=value)
+        if params["x"] and stops:
+            raise stops.pop()
+
+    settings = study(
+        train, search={"x": [0, 1]}, sampler="grid", objective={"direction": "maximize"}
+    )
+    with pytest.raises(KeyboardInterrupt):
+        fsqa.run_study(settings)
+    assert [trial["state"] for trial in fsqa.run_study(settings)["trials"]] == ["COMPLETE"] * 2
+
+
+def test_a_function_that_only_failed_can_be_mended():
+    settings = {"search": {"x": [1, 2, 3]}, "params": {"weights": {0: 1, 1: 5}}}
+    with pytest.raises(fsqa.FsqaError, match="3 failed trials"):
+        fsqa.run_study(study(lambda params, report: params["typo"], **settings))
+    mended = study(lambda params, report: {"error": params["x"] * params["weights"][1]}, **settings)
+    assert sorted(trial["value"] for trial in fsqa.run_study(mended)["trials"][3:]) == [5, 10, 15]
 
 
 def test_patience():
@@ -294,6 +334,10 @@ def test_any_logged_model_is_registered_and_promoted_by_its_objective(monkeypatc
     ]
     assert promotion("e", 0.1, repeats=3)["objective"]["gain"]["low"] > 0
     assert fsqa.rollback_model("m") == {"name": "m", "version": 3, "previous": 5}
+    for name, x in (("hard", 0.2), ("easy", 0.0)):
+        Path(f"{name}.csv").write_text(name)
+        decision = promotion(name, x, params={"dev": f"{name}.csv"})
+    assert decision["objections"] == ["It was scored on other data than the champion was."]
     assert "another library" in refusal(fsqa.load_model, "models:/m@champion")
     plain = fsqa.run_study(study(trials=1))["best"]["all"]["run_id"]
     assert "logged no model" in refusal(fsqa.register_model, plain, "m")

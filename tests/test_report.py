@@ -246,8 +246,11 @@ def test_the_ui_of_a_server_that_proxies_artifacts(study_file, home, monkeypatch
 
             page.goto(f"{experiment}/models/{model.tags['fsqa.model_id']}")
             expect(page.get_by_text("best/dev/f1", exact=True).first).to_be_visible()
-            expect(page.get_by_role("link", name=re.compile(r"m\s*v1")).first).to_be_visible()
+            expect(page.locator("a[href='#/models/m/versions/1']").first).to_be_visible()
             expect(page.get_by_text("Not registered")).to_have_count(0)
+            expect(
+                page.get_by_text(f"dev (#{model.datasets[-1].dataset.digest})").first
+            ).to_be_visible()
 
             page.goto(f"{experiment}/runs/{model.id}/artifacts/dev-answers.json")
             expect(page.get_by_role("columnheader", name="gold")).to_be_visible()

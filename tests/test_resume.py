@@ -142,7 +142,7 @@ def test_the_same_command_continues_the_same_curve(quick, multitask, monkeypatch
     assert stopped.list_files("checkpoints") == ["checkpoints/epoch-2"]
 
     assert getattr(fsqa, trainer)(**params)["run_id"] == stopped.id
-    for metric in whole.summary()["metrics"].keys() - {"train/tokens_per_second"}:
+    for metric in whole.summary()["metrics"].keys() - {"train/tokens_per_second", "latency_ms"}:
         assert stopped.history(metric) == whole.history(metric)
     assert len(store.client().get_metric_history(stopped.id, "train/loss")) == 4
     assert "checkpoints" not in stopped.list_files()
@@ -179,7 +179,7 @@ def test_a_new_domain_is_added_without_training_the_others(study_file, home):
     ("override", "difference"),
     [
         ("params.epochs=1", "params.epochs: was 0, is now 1"),
-        ("search.lr.high=0.1", "search.lr: was 0.001 to 0.03, log, is now 0.001 to 0.1, log"),
+        ("constraints={size_mb: {max: 9}}", "constraints: was None"),
         ("objective.direction=minimize", "objective: was maximize dev/f1, is now minimize dev/f1"),
         (f"params.dev={SAMPLE / 'test'}", "dev data: was"),
         ("for_each=domain", "for_each"),

@@ -240,7 +240,7 @@ def test_a_parameter_can_join_a_trainers_search_and_two_studies_be_compared(stud
     path = study_file({"epochs": 1, "holdout": 0.5}, **grid)
     fsqa.run_study(path)
     trials = fsqa.run_study(path, ["search.batch_size=[16, 8]"])["trials"]
-    assert [t["params"] for t in trials] == [{"lr": 0.01}, {"lr": 0.01, "batch_size": 8}]
+    assert [t["params"] for t in trials] == [{"lr": 0.01, "batch_size": size} for size in (16, 8)]
     fsqa.run_study(path, ["name=other", "params.epochs=2"])
     compared = fsqa.compare_studies(["s", "other"])
     assert compared["settings"]["params.epochs"] == [1, 2]

@@ -259,7 +259,7 @@ def marked(marker, appended):
 def test_a_marker_stops_the_reading_until_it_is_named(marker, appended):
     name = marked(marker, appended)
     assert f"4 of 8 answers are {marker!r}" in refusal(fsqa.check_data, name)
-    found = questions(name, no_answer=marker)
+    found = questions(name, no_answer=marker.swapcase())
     assert [e.unanswerable for e in found] == [False, True] * 4
     assert all(e.context.endswith("nine.") for e in found)
     assert not any(e.unanswerable for e in questions(name, no_answer="off"))
@@ -301,3 +301,53 @@ def test_arrow_files_and_saved_folders():
     assert "holds the splits piers" in refusal(questions, "splits")
     Path("cut.arrow").write_bytes(Path("piers.feather").read_bytes()[:500])
     assert "not a readable Arrow file" in refusal(questions, "cut.arrow")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"entities": [[23, 27, "TIME"]]},
+        {"annotation_id": 1, "annotator": 2, "answer_start": 51},
+        {"n.responses": 3, "label": "easy"},
+    ],
+)
+def test_an_ordinary_file_is_not_taken_for_an_export(extra):
+    [found] = questions(saved([ASKED | {"answer": "east pier"} | extra]))
+    assert found.answers == ("east pier",)
+
+
+def test_one_control_is_the_label_for_the_whole_file_and_an_imported_label_is_not():
+    note = annotation({"text": ["cannot tell"]}, name="notes")["result"]
+    results = [chosen("new")[0]["result"] + note, note]
+    tasks = [
+        {"data": {"text": "t", "label": "old"}, "annotations": [{"result": r}]} for r in results
+    ]
+    assert labels(saved(tasks)) == ["new", None]
+
+
+def test_other_controls_are_no_answers_and_a_typed_question_is_a_task():
+    def asked(question, answer):
+        values = {
+            "question": {"text": [question]},
+            "answer": {"text": [answer]},
+            "answer_quality": {"rating": 3},
+        }
+        return {"result": [{"from_name": name, "value": value} for name, value in values.items()]}
+
+    task = {
+        "data": {"text": TEXT},
+        "annotations": [asked("When?", "nine"), asked("Why?", "Repairs")],
+    }
+    found = [(e.question, e.answers) for e in questions(saved([task]))]
+    assert found == [("When?", ("nine",)), ("Why?", ("Repairs",))]
+
+
+def test_a_rejection_voids_whichever_column_is_the_label():
+    rows = [{"text": v, "kind": "x", "answer": v, "_task_hash": v} for v in ("accept", "reject")]
+    assert labels(saved(rows), label="kind") == ["x", None]
+
+
+def test_ratings_are_averaged_for_regression():
+    name = saved([flat(n, text="t", stars=[{"rating": n}]) for n in (4, 5)], "r.csv")
+    [found] = read_texts("t", TaskSpec(kind="regression", train=name), "train")
+    assert found.label == 4.5

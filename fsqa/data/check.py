@@ -94,6 +94,8 @@ def _texts(source: Source, task: str, spec: TaskSpec) -> Checked:
     if spec.kind == "classification":
         require_single_labels(source, {example.label for example in everything} - {None})
     labels = Counter(str(example.label) for example in everything if example.label is not None)
+    if labels.keys() == {"-1"}:  # Hugging Face's test sets.
+        labels.clear()
     used = labels.total() or len(everything)
     report = {
         "path": str(source),

@@ -63,5 +63,8 @@ def require_single_labels(source: object, labels: Collection[Label | None]) -> N
         if len(parts) > 1 and all(parts):
             # A class may have a comma in it, so there every part must be a class too.
             are_classes = (all if "," in name else any)(part in spellings for part in parts)
-            if are_classes or orders.setdefault(frozenset(parts), parts) != parts:
+            is_decimal = re.fullmatch(r"\d+,\d+", name)
+            if are_classes or (
+                not is_decimal and orders.setdefault(frozenset(parts), parts) != parts
+            ):
                 raise InputError(f"{source}: the label {name!r} {_MULTI_LABEL}")

@@ -10,11 +10,12 @@ from typing import Any
 from fsqa.data.columns import Record, Void, at, find_columns, name_fault, text_of
 from fsqa.data.examples import Example, mended, plain_example
 from fsqa.data.files import File, Source, bare_name, list_files, opened
-from fsqa.data.labelling import plain_records
+from fsqa.data.labelling import Wanted, plain_records
 from fsqa.data.labels import Label, read_label
 from fsqa.data.markers import require_no_marker, without_marker
 from fsqa.data.nested import missing_column, unread_spans
 from fsqa.data.records import nested, read_records
+from fsqa.data.tool_layouts import doccano_answers
 from fsqa.errors import InputError
 from fsqa.params import FileOptions
 
@@ -164,11 +165,12 @@ class _Walk:
         self.unread: str | None = None
 
     def leaves(self, above: dict[str, Any]) -> Iterator[Record]:
-        wanted = {name for names in self._choices.values() for name in names}
-        records = read_records(self._file, wanted)
-        return self._under(
-            plain_records(self._file, records, wanted, self._named.get("answer", "")), above
-        )
+        choices, answer = self._choices, self._named.get("answer", "")
+        others = [name for field in choices.keys() - {"answer"} for name in choices[field]]
+        inputs = [*choices["question"], *choices["context"]]
+        wanted = Wanted(inputs, answer, others=[*others, *choices["answer"]], reads_answers=True)
+        records = plain_records(self._file, read_records(self._file, wanted.names), wanted)
+        return self._under(records, above)
 
     def _under(self, records: Iterable[Record], above: dict[str, Any]) -> Iterator[Record]:
         for place, record in records:
@@ -185,6 +187,8 @@ class _Walk:
                 inner = nested(self._file, place, child, record[child])
                 yield from self._under(inner, above | shared)
             elif record.keys() != {"header"}:  # MRQA's first line.
+                if "answer" not in fields and (spans := doccano_answers(record)):
+                    fields["answer"] = spans
                 if self.unread is None:
                     self.unread = "" if "answer" in fields else unread_spans(record)
                 for needed in ["question", "context", *(() if above else self._named)]:

@@ -42,6 +42,8 @@ def by_yaml(text: str) -> Any:
 
 def typed(value: Any, rule: Callable[[Unquoted], Any]) -> Any:
     """With the rule applied to each `Unquoted` value in it."""
+    if type(value).__module__ == "numpy":
+        return value.tolist()
     if isinstance(value, dict):
         return {str(key): typed(item, rule) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

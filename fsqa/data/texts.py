@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from fsqa.data.columns import Record, Void, at, find_columns, key, name_fault, t
 from fsqa.data.delimited import SemicolonRow
 from fsqa.data.examples import Seen, digest, mended, text_key
 from fsqa.data.files import File, Source, list_files, opened
-from fsqa.data.labelling import plain_records
+from fsqa.data.labelling import Wanted, plain_records
 from fsqa.data.nested import missing_column
 from fsqa.data.questions import COLUMNS
 from fsqa.data.records import nested, read_records
@@ -82,7 +83,8 @@ def table_columns(
         part: (named[part],) if part in named else (*filter(None, [earlier.get(part)]), *usual)
         for part, usual in _USUAL_COLUMNS.items()
     }
-    wanted = [name for names in (*COLUMNS.values(), *choices.values()) for name in names]
+    inputs = [*choices["text"], *choices["text_pair"], *COLUMNS["question"]]
+    wanted = Wanted(inputs, others=[*choices["label"], *chain(*COLUMNS.values())])
     with opened(source, options.encoding) as file:
         place, record = next(text_records(file, wanted), ("", {}))
         try:
@@ -228,8 +230,10 @@ class TextRows:
         self, source: Source, task: str, spec: TaskSpec, *, need_labels: bool = False
     ) -> None:
         self._source, self._task, self._spec, self._need_labels = source, task, spec, need_labels
-        self._wanted = [*spec.text, spec.label, "id"]
-        self._columns = cache(lambda names: find_columns(names, {n: [n] for n in self._wanted}))
+        self._wanted = Wanted(spec.text, spec.label, spec.kind == "regression", ["id"])
+        self._columns = cache(
+            lambda names: find_columns(names, {n: [n] for n in self._wanted.names})
+        )
         self._decimal_marks: set[str] = set()
         # Counts of the labels that their tool says do not hold.
         self.notes: Counter[str] = Counter()
@@ -275,9 +279,9 @@ class TextRows:
         return TextExample(self._task, texts, label, name or f"{self._task}-{number}")
 
 
-def text_records(file: File, wanted: list[str]) -> Iterator[Record]:
+def text_records(file: File, wanted: Wanted) -> Iterator[Record]:
     def rows() -> Iterator[Record]:
-        for place, record in read_records(file, wanted):
+        for place, record in read_records(file, wanted.names):
             listed = isinstance(record.get("data"), list)
             yield from nested(file, place, "data", record["data"]) if listed else [(place, record)]
 

@@ -53,7 +53,7 @@ class Function:
                 here, [here / path.name] if is_file else _module_files(here, place)
             )
             with importing_from(here):
-                module = _load(here / path.name if is_file else place, files)
+                module = _load(here / path.name if is_file else place, here, files)
         except (Exception, SystemExit) as error:
             cause = f"it exits ({error})" if isinstance(error, SystemExit) else describe(error)
             raise InputError(
@@ -63,9 +63,7 @@ class Function:
         if not callable(call := getattr(module, name, None)):
             known = (key for key, value in vars(module).items() if inspect.isfunction(value))
             raise InputError(f"function: {place} has no function {name!r}; {suggest(name, known)}")
-        # Comments and layout change nothing.
-        code = [ast.unparse(ast.parse(file.read_bytes())) for file in files]
-        version = digest([name, code or _code_of(call, set())])
+        version = digest([name, [*map(_source, files)] or _code_of(call, set())])
         return cls(name, _checked(call, name), version, reference, folder, tuple(files))
 
     @classmethod
@@ -115,11 +113,12 @@ def _checked(call: Callable[..., Any], name: str) -> Callable[..., Any]:
     return call
 
 
-def _load(source: Path | str, files: list[Path]) -> ModuleType:
-    """Afresh, so that what runs is what was fingerprinted, even in a notebook."""
-    names = {str(file) for file in files}
-    for name, module in list(sys.modules.items()):
-        if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in names:
+def _load(source: Path | str, folder: Path, files: list[Path]) -> ModuleType:
+    """Afresh, so that what runs is what was fingerprinted, and no namesake from another folder."""
+    for file in (file for file in files if file.is_relative_to(folder)):
+        name = ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
+        loaded = getattr(sys.modules.get(name), "__file__", None)
+        if loaded and name != "__main__" and not loaded.startswith(_LIBRARIES):
             del sys.modules[name]
     importlib.invalidate_caches()
     if isinstance(source, str):
@@ -170,14 +169,28 @@ def _code_of(value: Any, seen: set[int]) -> Any:
         return parts if isinstance(value, tuple) else sorted(map(repr, parts))
     if isinstance(value, CodeType):
         return [value.co_code.hex(), value.co_names, _code_of(value.co_consts, seen)]
-    if id(value) in seen or not callable(value):
+    if id(value) in seen:
         return None
     seen.add(id(value))
+    if isinstance(value, dict):  # It may be state, so only the functions in it count.
+        return [_code_of(item, seen) for item in value.values() if isinstance(item, FunctionType)]
+    if isinstance(value, ModuleType):
+        path = Path(getattr(value, "__file__", None) or "")
+        is_own = path.suffix == ".py" and not str(path).startswith(
+            (*_LIBRARIES, str(folders.PACKAGE))
+        )
+        return [*map(_source, _source_files(path.parent, [path]))] if is_own else None
+    if not callable(value):
+        return None
     if isinstance(value, partial):
         return _code_of((value.func, value.args, tuple(value.keywords.items())), seen)
-    if not isinstance(value := inspect.unwrap(getattr(value, "__func__", value)), FunctionType):
-        members = vars(value if isinstance(value, type) else type(value)).values()
-        return [_code_of(member, seen) for member in members if isinstance(member, FunctionType)]
+    if inspect.ismethod(value):
+        return _code_of((value.__func__, type(value.__self__)), seen)
+    if not isinstance(value := inspect.unwrap(value), FunctionType):
+        kinds = (value if isinstance(value, type) else type(value)).__mro__
+        own = (vars(kind) for kind in kinds if not _is_from_library(kind))
+        members = (v for names in own for k, v in names.items() if callable(v) or k[0] != "_")
+        return _code_of(tuple(members), seen)
     if (code := value.__code__).co_filename.startswith(_LIBRARIES):
         return value.__qualname__
     steps = list(_instructions(code))
@@ -186,8 +199,24 @@ def _code_of(value: Any, seen: set[int]) -> Any:
     for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
             named[name] = cell.cell_contents
-    read = tuple(item for name, item in named.items() if name not in written)
-    return _code_of((code, value.__defaults__, read), seen)
+    read = tuple(_frozen(v) if k.isupper() else v for k, v in named.items() if k not in written)
+    return _code_of((code, value.__defaults__, _frozen(value.__kwdefaults__), read), seen)
+
+
+def _frozen(value: Any) -> Any:
+    """A constant's lists and dicts as tuples, whose contents count."""
+    items = value.items() if isinstance(value, dict) else value
+    return tuple(map(_frozen, items)) if isinstance(value, dict | list | tuple) else value
+
+
+def _is_from_library(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind.__module__ != "__main__" and (kind is object or str(file).startswith(_LIBRARIES))
+
+
+def _source(file: Path) -> str:
+    """Less its comments and its layout."""
+    return ast.unparse(ast.parse(file.read_bytes()))
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

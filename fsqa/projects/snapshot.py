@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fsqa import folders
+from fsqa.data.examples import digest
+from fsqa.data.files import file_digest
 from fsqa.folders import written_whole
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,10 @@ def files_under(path: Path) -> list[Path]:
         return [path]
     inside = (child for child in sorted(path.iterdir()) if child.exists() and not _is_apart(child))
     return [file for child in inside for file in files_under(child)]
+
+
+def files_digest(path: Path) -> str:
+    return digest([*map(file_digest, files_under(path))])
 
 
 def _is_apart(path: Path) -> bool:

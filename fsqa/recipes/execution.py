@@ -69,6 +69,8 @@ class Step:
     loss: float | None = None
     # Where the step is a fold: the per-example scores so far, for a paired comparison.
     rows: Rows = ()
+    # The latest values of the study's other metrics, where the recipe has them.
+    others: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,10 @@ class Recipe(Protocol[P]):
 
     def fingerprint(self, params: P) -> dict[str, Any]:
         """What must stay the same for trials to be comparable. A parameter's key is params.NAME."""
+        return {}
+
+    def data_digests(self, params: P) -> dict[str, str]:
+        """By parameter, for a user's code whose parameters name its data."""
         return {}
 
     def local_files(self, params: P) -> dict[Path, list[Path]]:

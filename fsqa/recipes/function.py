@@ -7,26 +7,23 @@ import re
 import time
 import traceback
 from collections.abc import Mapping
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from optuna import TrialPruned
 
 from fsqa import folders, interrupts
-from fsqa.data.examples import digest
-from fsqa.data.files import file_digest
 from fsqa.errors import (
     FsqaError,
     InputError,
     Stopped,
     describe,
-    is_outage,
+    is_hardware_fault,
     redact,
     require_no_secret,
 )
 from fsqa.projects.functions import Function, importing_from
-from fsqa.projects.snapshot import files_under
+from fsqa.projects.snapshot import files_digest, files_under
 from fsqa.recipes.execution import Config, Prepared, Recipe, Result, Step, Trial
 from fsqa.tracking.runs import Run
 
@@ -34,6 +31,7 @@ from fsqa.tracking.runs import Run
 RETURNED = "value"
 # The parameters that are taken to name data, where they name a file or a folder.
 _DATA = re.compile(r"(\w+_)?(data|dataset|train|dev|val|valid|validation|test)(_(file|path|dir))?")
+_WHOLE = re.compile(r"0|-?[1-9]\d*")
 _FLUSH_SECONDS = 0.5
 
 
@@ -57,7 +55,9 @@ class FunctionRecipe(Recipe[Config]):
             raise InputError(f"{place}: {error}") from None
         if isinstance(value, str) and value and _DATA.fullmatch(name):
             path = (root / Path(value).expanduser()).absolute()
-            return str(path) if folders.locate(path).exists() else value
+            # A bare word may be a data set's name, whose folder the function itself makes.
+            here = folders.locate(path)
+            return str(path) if here.is_file() or ("/" in value and here.is_dir()) else value
         return json.loads(text)
 
     def parse(self, values: Config, source: str = "", key: str = "") -> Config:
@@ -77,14 +77,16 @@ class FunctionRecipe(Recipe[Config]):
         report, failure = _Reporter(run, trial or Trial()), None
         try:
             with run.active(), importing_from(self.function.folder):
-                report.final(self.function.call(deepcopy(prepared.params) | paths, report))
+                report.final(
+                    self.function.call(
+                        {k: _unpacked(v) for k, v in prepared.params.items()} | paths, report
+                    )
+                )
         except TrialPruned:
             report.stop = Stopped("the function pruned it")
         except (Exception, SystemExit) as error:
-            # A function's own timeouts and refusals would come again on every try.
-            if is_outage(error) and not isinstance(
-                error, TimeoutError | ConnectionError | PermissionError
-            ):
+            # If the store is down, the next write says so. Any other service is the function's own.
+            if is_hardware_fault(error):
                 raise
             failure = (
                 f"it called exit({error})" if isinstance(error, SystemExit) else describe(error)
@@ -101,17 +103,24 @@ class FunctionRecipe(Recipe[Config]):
         return Result(run, report.curves)
 
     def fingerprint(self, params: Config) -> dict[str, Any]:
-        contents = {
-            name: digest([*map(file_digest, files_under(folders.locate(path)))])
-            for name, path in _paths(params).items()
-        }
+        contents = self.data_digests(params)
         values = {f"params.{name}": value for name, value in (params | contents).items()}
         return values | {"the function's code": self.function.version}
+
+    def data_digests(self, params: Config) -> dict[str, str]:
+        return {name: files_digest(folders.locate(path)) for name, path in _paths(params).items()}
 
     def local_files(self, params: Config) -> dict[Path, list[Path]]:
         found = {path: files_under(path) for path in _paths(params).values()}
         folder, files = self.function.folder, list(self.function.files)
         return found | ({folder: files} if folder and files else {})
+
+
+def _unpacked(value: Any) -> Any:
+    """A copy, with the whole-number keys that JSON made into text, as in a `class_weight`."""
+    if isinstance(value, dict):
+        return {(int(k) if _WHOLE.fullmatch(k) else k): _unpacked(v) for k, v in value.items()}
+    return [*map(_unpacked, value)] if isinstance(value, list) else value
 
 
 def _paths(params: Config) -> dict[str, Path]:
@@ -142,11 +151,15 @@ class _Reporter:
             raise FsqaError(f"report: the step must be a whole number, not {step!r:.60}") from None
         self._add(number, metrics)
         if time.time() - self._flushed > _FLUSH_SECONDS:
-            self.flush()
+            try:
+                self.flush()
+            except Exception as error:
+                self.stop = error
+                raise
         if (metric := self._trial.metric) in metrics:
             if not math.isfinite(value := self.curves[metric][number]):
                 self.stop = FsqaError(f"{metric} is {value} at step {number}")
-            elif self._trial.report(Step(number, value)):
+            elif self._trial.report(Step(number, value, others=self._latest())):
                 self.stop = Stopped(f"pruned after step {number}")
         if self.stop:
             raise self.stop
@@ -161,6 +174,10 @@ class _Reporter:
         ).items():
             if (reported := self.curves.get(name, {}).get(last)) != _number(name, value):
                 self._add(last + (reported is not None), {name: value})
+
+    def _latest(self) -> dict[str, float]:
+        known = (name for name in self._trial.other_metrics if name in self.curves)
+        return {name: next(reversed(self.curves[name].values())) for name in known}
 
     def _add(self, step: int, metrics: Mapping[str, Any]) -> None:
         for name, value in metrics.items():

@@ -5,7 +5,7 @@ import math
 import re
 import subprocess
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +19,7 @@ from fsqa.errors import FsqaError, InputError, Stopped, redact
 from fsqa.projects.catalog import find_project
 from fsqa.projects.launcher import project_process
 from fsqa.projects.mlproject import OWN, Project
-from fsqa.projects.snapshot import files_under, returning_outputs
+from fsqa.projects.snapshot import files_digest, files_under, returning_outputs
 from fsqa.recipes import run_recipe
 from fsqa.recipes.execution import Config, Prepared, Recipe, Result, Step, Trial, execute
 from fsqa.tracking import store
@@ -102,7 +102,7 @@ class ProjectRecipe(Recipe[Config]):
         return Result(run)
 
     def fingerprint(self, params: Config) -> dict[str, Any]:
-        contents = {name: _digest(files_under(path)) for name, path in self._paths(params).items()}
+        contents = self.data_digests(params)
         # Without a commit, only the source can say whether the code is the same.
         code = (
             f
@@ -110,7 +110,12 @@ class ProjectRecipe(Recipe[Config]):
             if f.suffix == ".py" or f.name == "MLproject"
         )
         values = {f"params.{k}": v for k, v in (self.defaults | params | contents).items()}
-        return values | {"project version": self.project.commit or _digest(code)}
+        return values | {
+            "project version": self.project.commit or digest([*map(file_digest, code)])
+        }
+
+    def data_digests(self, params: Config) -> dict[str, str]:
+        return {name: files_digest(path) for name, path in self._paths(params).items()}
 
     def local_files(self, params: Config) -> dict[Path, list[Path]]:
         return {p: files_under(p) for p in [self.project.folder, *self._paths(params).values()]}
@@ -152,7 +157,3 @@ def _cause(output: str) -> str:
     """All that follows the frames of the last traceback, or else the last line."""
     _, found, end = output.strip().rpartition("Traceback (most recent call last):")
     return re.sub(r"\A(\n[ |].*)*", "", end).strip() if found else end.rpartition("\n")[2]
-
-
-def _digest(files: Iterable[Path]) -> str:
-    return digest([file_digest(file) for file in files])

@@ -11,7 +11,7 @@ from fsqa.errors import InputError
 from fsqa.registry.versions import run_of
 from fsqa.stats.comparison import gain_over_seeds
 from fsqa.tracking import store
-from fsqa.tracking.runs import PARENT, Run
+from fsqa.tracking.runs import PARENT, STUDY, Run, find_runs
 from fsqa.tracking.scores import STUDY_RESULTS
 from fsqa.tracking.weights import MODEL_ID
 
@@ -23,7 +23,12 @@ def is_foreign(run: Run) -> bool:
 def logged_model_of(run: Run) -> str:
     """The id of the last model that the run logged, or of the last called "model"."""
     search = partial(store.client().search_logged_models, [run.fetch().info.experiment_id])
-    models = [m for m in store.every(search) if m.source_run_id == run.id and m.status == "READY"]
+    ready = [model for model in store.every(search) if model.status == "READY"]
+    models = [model for model in ready if model.source_run_id == run.id]
+    if not models:  # Its code may have logged it on a nested run, which a later seed's is not.
+        name = store.client().get_experiment(run.fetch().info.experiment_id).name
+        inner = {own.id for own in find_runs(name, {PARENT: run.id}) if STUDY not in own.tags}
+        models = [model for model in ready if model.source_run_id in inner]
     if not models:
         raise InputError(
             f"the run {run.id} logged no model; have its code call a `log_model` of MLflow's, "
@@ -39,6 +44,9 @@ class _Scored:
     # One for each seed.
     values: list[float]
     trials: int
+    is_feasible: bool
+    # Digests of the data that it was scored on, as far as its parameters name that.
+    data: list[str]
 
 
 def _scored(version: ModelVersion) -> _Scored | None:
@@ -49,10 +57,18 @@ def _scored(version: ModelVersion) -> _Scored | None:
         return None
     results = study.read_json(STUDY_RESULTS)
     objective, trials = results["objective"], results["trials"]
+    data = sorted(value for name, value in results.get("data", {}).items() if "train" not in name)
     for trial in trials:
         if trial["run_id"] == run_id and trial["state"] == "COMPLETE":
             values = trial.get("seed_values", trial["values"])
-            return _Scored(objective["metric"], objective["direction"], values, len(trials))
+            return _Scored(
+                objective["metric"],
+                objective["direction"],
+                values,
+                len(trials),
+                trial.get("feasible", True),
+                data,
+            )
     return None
 
 
@@ -64,6 +80,10 @@ def compare_objectives(version: ModelVersion, champion: ModelVersion | None) -> 
         return {
             "objections": [f"{who} has no objective: it is no complete trial of an ended study."]
         }
+    if not new.is_feasible:
+        return {"objections": ["It is outside one of its study's constraints."]}
+    if old and old.data and new.data and old.data != new.data:
+        return {"objections": ["It was scored on other data than the champion was."]}
     said = f"Its {new.metric} is {_mean(new)}"
     picked = (
         f" It was picked from {new.trials} trials by that figure, which flatters it, "
@@ -92,6 +112,8 @@ def compare_objectives(version: ModelVersion, champion: ModelVersion | None) -> 
                 **gain
             )
         )
+    if not (old.data and new.data):
+        said += " It holds only if both were scored on the same data, which fsqa cannot see."
     clearly = "clearly " if gain["value"] > 0 else ""
     return {
         "against": f"champion (version {champion.version})",

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import optuna
+from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.errors import InputError
 from fsqa.study.metadata import FINGERPRINT
@@ -35,16 +36,13 @@ def check_changes(plan: Plan, search: str, study: optuna.Study, at: str) -> None
     now = revisions | now
     pairs = {key: [then.get(key), now.get(key)] for key in then | now}
     changed = {key: pair for key, pair in pairs.items() if _differs(*pair)}
+    joined = {f"params.{name}" for name in plan.varied}
+    refused = [key for key in changed if not key.startswith(_FREE) and key not in joined]
     trials = study.get_trials(deepcopy=False) if changed else []
-    searched = {name for trial in trials for name in trial.user_attrs["config"]}
-    # A parameter that joins the search, or that leaves it for one value.
-    moved = {f"params.{name}" for name in plan.varied}
-    moved |= {
-        f"params.{name}"
-        for name in searched | {key.removeprefix("search.") for key in stored}
-        if f"params.{name}" not in stored
-    }
-    if refused := [key for key in changed if not key.startswith(_FREE) and key not in moved]:
+    # A function that has only ever failed may be mended, as there is nothing to compare with.
+    is_mended = bool(plan.function and refused) and "objective" not in refused
+    is_mended &= all(trial.state == TrialState.FAIL for trial in trials)
+    if refused and not is_mended:
         name = plan.spec.name
         raise InputError(
             f"the study {study.study_name!r} was started with other settings:"
@@ -55,6 +53,7 @@ def check_changes(plan: Plan, search: str, study: optuna.Study, at: str) -> None
     if changed:
         time = datetime.now(UTC).isoformat(timespec="seconds")
         change: dict[str, Any] = {"time": time, "trials": len(trials), "settings": changed}
+        change["starts_afresh"] = is_mended
         # A fingerprint has digests in place of models and paths, so a run's own record comes first.
         runs = (run for trial in reversed(trials) for run in runs_of(trial))
         used: dict[str, Any] = next((run.summary()["params"] for run in runs), {})
@@ -80,7 +79,7 @@ def _lines(changed: Mapping[str, list[Any]]) -> str:
     return "".join(f"\n  {key}: was {was}, is now {now}" for key, (was, now) in changed.items())
 
 
-def earlier_values(changes: list[dict[str, Any]], number: int) -> dict[str, Any]:
-    """What a trial had for the parameters that joined the search after it."""
-    later = [change["fixed"] for change in reversed(changes) if number < change["trials"]]
-    return {name: value for fixed in later for name, value in fixed.items()}
+def config_of(trial: FrozenTrial, changes: list[dict[str, Any]]) -> dict[str, Any]:
+    """Its configuration, with what it had for the parameters that joined the search after it."""
+    later = [change["fixed"] for change in reversed(changes) if trial.number < change["trials"]]
+    return {k: v for fixed in later for k, v in fixed.items()} | trial.user_attrs["config"]

@@ -54,6 +54,10 @@ class StudyMetadata:
     first_format: int = FORMAT
     # Whether it runs one of fsqa's own trainers, and not a project or a function.
     trains: bool = True
+    # Of such a study: the digest of the data that each parameter names.
+    data: dict[str, str] = field(default_factory=dict)
+    # The parameters that have had a continuous range, which stay continuous however it is written.
+    continuous: list[str] = field(default_factory=list)
     # False from when it takes up new trials until it has its winners and its model.
     ended: bool = False
     format: int = FORMAT

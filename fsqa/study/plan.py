@@ -85,7 +85,9 @@ class Plan:
             self.fixed["model"] = self.bases[
                 chosen[0] if chosen and chosen[0] < len(self.bases) else 0
             ]
-        self.space = build_space(spec, self._coerce, self.settings, self._allows)
+        self.space = build_space(
+            spec, self._coerce, self.settings, self._allows, began.continuous if began else ()
+        )
         if spec.sampler == "grid" and not spec.trials and self.space.size(1) == math.inf:
             raise InputError("search: the grid has over 100,000 points; set trials or narrow it")
         self.varied = list(dict.fromkeys(name for config in self.space.edges for name in config))

@@ -1,5 +1,6 @@
 """When a trial is given up. benchmarks/pruning.py measures what that saves and costs."""
 
+from collections.abc import Sequence
 from statistics import median
 
 from optuna import Study
@@ -7,8 +8,9 @@ from optuna.pruners import BasePruner, HyperbandPruner, MedianPruner, NopPruner,
 from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.recipes.execution import Step
-from fsqa.study.ranking import is_feasible
+from fsqa.study.ranking import TIE_BREAKS, as_loss, is_feasible
 from fsqa.study.sampling import scratch_study
+from fsqa.study.spec import Objective
 
 # On a trial: the mean task loss of its first epoch.
 FIRST_LOSS = "first_loss"
@@ -52,8 +54,13 @@ def make_pruner(name: str, *, fine_tuning: bool) -> BasePruner:
 class Pruner:
     """A search's rule, with what is true of every rule."""
 
-    def __init__(self, name: str, study: Study, *, fine_tuning: bool) -> None:
+    def __init__(
+        self, name: str, study: Study, further: Sequence[Objective] = (), *, fine_tuning: bool
+    ) -> None:
+        # The hasty rule would cut off the end of a Pareto front that is cheap and less good.
+        name = "median" if further and name == "auto" else name
         self._rule, self._study = make_pruner(name, fine_tuning=fine_tuning), study
+        self._further = further
         self._shown: list[FrozenTrial] = []
         self._scratch = scratch_study(self._shown, [study.direction.name.lower()])
         self._source: list[FrozenTrial] | None = None
@@ -72,5 +79,15 @@ class Pruner:
         if isinstance(self._rule, HyperbandPruner):  # It keeps its rungs in the storage.
             trial.system_attrs = self._study.get_trials(deepcopy=False)[trial.number].system_attrs
             return self._rule.prune(self._study, trial)
-        self._shown[:] = [*self._peers, trial]
+        peers = [peer for peer in self._peers if self._could_beat(peer, step)]
+        self._shown[:] = [*peers, trial]
         return self._rule.prune(self._scratch, trial)
+
+    def _could_beat(self, peer: FrozenTrial, step: Step) -> bool:
+        """False if the trial is so far better than this peer in a further objective."""
+        known = zip(self._further, peer.user_attrs.get(TIE_BREAKS, ()), strict=False)
+        return not any(
+            as_loss(step.others[str(objective.metric)], objective.direction) < loss
+            for objective, loss in known
+            if objective.metric in step.others
+        )

@@ -11,7 +11,7 @@ from fsqa.registry.versions import standing_of
 from fsqa.results import Results
 from fsqa.stats.comparison import Rows, over_silence
 from fsqa.stats.wording import BASE
-from fsqa.study.changes import CHANGES, earlier_values
+from fsqa.study.changes import CHANGES, config_of
 from fsqa.study.corrected import UNCORRECTED, baseline_of, estimates, overall
 from fsqa.study.metadata import StudyMetadata, read_studies
 from fsqa.study.ranking import MEASURED, best_first, is_feasible, pareto_set, winner_of
@@ -69,7 +69,7 @@ def best_configurations(
         for study in [studies[search]] if search in studies else studies.values():
             changes = study.user_attrs.get(CHANGES, [])
             found += [
-                (rank, earlier_values(changes, trial.number) | trial.user_attrs["config"])
+                (rank, config_of(trial, changes))
                 for rank, trial in enumerate(best_first(study)[:_CARRIED])
             ]
     return [config for _, config in sorted(found, key=lambda pair: pair[0])]
@@ -105,7 +105,7 @@ def _trial(metadata: StudyMetadata, trial: FrozenTrial, runs: set[str]) -> dict[
         attrs.get(MEASURED, {}),
     )
     further = [measured.get(objective["metric"]) for objective in metadata.further_objectives]
-    return _outcome(trial) | {
+    return {
         "state": trial.state.name,
         # Each objective's, or with one objective each seed's.
         "values": [trial.value, *further] if further and is_complete else seeds,
@@ -125,8 +125,11 @@ def _pareto(metadata: StudyMetadata, study: optuna.Study, runs: set[str]) -> lis
 
 def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
     studies, runs = searches_of(metadata, storage), active_run_ids(metadata.name)
+    changes = {part: study.user_attrs.get(CHANGES, []) for part, study in studies.items()}
     trials: list[dict[str, Any]] = [
-        {"number": trial.number, "domain": part} | _trial(metadata, trial, runs)
+        {"number": trial.number, "domain": part}
+        | _outcome(trial, changes[part])
+        | _trial(metadata, trial, runs)
         for part, study in studies.items()
         for trial in study.get_trials(deepcopy=False)
     ]
@@ -141,7 +144,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
             found += [own] if own else []
             best[part] = (
                 {"number": winner.number}
-                | _outcome(winner)
+                | _outcome(winner, changes[part])
                 | (own.described() if own else UNCORRECTED)
             )
     model = Run(metadata.model["run_id"]) if metadata.model else None
@@ -155,6 +158,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
         "objective": objective,
         "objectives": [objective, *metadata.further_objectives],
         "constraints": metadata.constraints,
+        "data": metadata.data,
         **_progress(metadata, studies),
         "changes": [
             {
@@ -163,8 +167,8 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
                 "trials": one["trials"],
                 "settings": one["settings"],
             }
-            for part, study in studies.items()
-            for one in study.user_attrs.get(CHANGES, ())
+            for part, own in changes.items()
+            for one in own
         ],
         "baseline": "first base" if metadata.screen else baselines[0].name if baselines else BASE,
         "screen": [{k: v for k, v in base.items() if k != "f1_sums"} for base in metadata.screen],
@@ -228,6 +232,6 @@ def _baseline_on_test(model: Run, test: Rows) -> Rows:
     return [] if abstains and BASELINE_NAME not in model.tags else kept_scores(model, "base/test")
 
 
-def _outcome(trial: FrozenTrial) -> dict[str, Any]:
-    attrs = trial.user_attrs
-    return {"params": attrs["config"], "value": trial.value, "run_id": attrs.get("run_id")}
+def _outcome(trial: FrozenTrial, changes: list[dict[str, Any]]) -> dict[str, Any]:
+    params = config_of(trial, changes)
+    return {"params": params, "value": trial.value, "run_id": trial.user_attrs.get("run_id")}

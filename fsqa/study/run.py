@@ -157,6 +157,8 @@ def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
         metadata.carried[name] = best_configurations(spec.warm_start, name, storage)
     searches = open_searches(plan, metadata, storage)
     metadata.entry_point, metadata.trains = plan.recipe.name, plan.trains
+    metadata.data = plan.recipe.data_digests(plan.params("", plan.space.first()))
+    metadata.continuous = [name for name, axis in plan.space.axes.items() if not axis.values()]
     metadata.budget = max(search.budget for search in searches)
     metadata.metric, metadata.direction = plan.metric, direction
     metadata.further_objectives, metadata.constraints = plan.objectives()[1:], plan.constraints()
@@ -177,9 +179,9 @@ def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
     done, total = sum(s.finished() for s in searches), sum(s.budget for s in searches)
     if done < total:
         parent.set_status("RUNNING")
-        parent.delete_files(REPORT)
         metadata.ended = False
         metadata.save(storage)
+        _renew_report(parent, metadata, storage)
     log.info("study %s: %d of %d trials are done", spec.name, done, total)
     link = trials_link(parent.fetch().info.experiment_id)
     log.info("to watch it, %sopen %s", "" if store.is_server() else "run `fsqa ui` and ", link)
@@ -257,11 +259,16 @@ def _finish(searches: list[Search], parent: Run) -> dict[str, Any]:
             figures[f"corrected/{name}/gain"] = best["gain"]["value"]
     parent.log_metrics({k: v for k, v in figures.items() if logged.get(safe_key(k)) != v})
     _save_view(plan, parent, [winner.user_attrs["run_id"] for winner in winners])
-    if REPORT in parent.list_files():  # It was made while the study ran, or before this command.
+    _renew_report(parent, metadata, storage)
+    return results
+
+
+def _renew_report(parent: Run, metadata: StudyMetadata, storage: Storage) -> None:
+    """A page that was logged earlier must not outlive the state that it describes."""
+    if REPORT in parent.list_files():
         from fsqa.study.report import report_page
 
         parent.log_text(REPORT, report_page(metadata, storage))
-    return results
 
 
 def _register(run: Run, plan: Plan, metadata: StudyMetadata, storage: Storage) -> None:

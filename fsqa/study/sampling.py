@@ -94,7 +94,10 @@ class Proposer:
                 options: dict[str, Any] = {"seed": seed, "n_startup_trials": RANDOM_TRIALS}
                 gp = self._spec.sampler == "gp"
                 sampler = GPSampler(**options) if gp else TPESampler(**options, **_TPE_OPTIONS)
-                config = self._draw(sampler, [*map(self._sample, self._remembered(history))], {})
+                shown = [*map(self._sample, self._remembered(history))]
+                # The Gaussian process models only the parameters that every trial has.
+                always = {name for name, axis in self._space.axes.items() if gp and not axis.when}
+                config = self._draw(sampler, [t for t in shown if always <= t.params.keys()], {})
             yield config
 
     def _draw(self, sampler: BaseSampler, shown: list[FrozenTrial], given: Config) -> Config:

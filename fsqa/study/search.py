@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from fsqa.data.examples import digest
 from fsqa.recipes.execution import Config
 from fsqa.stats.wording import BASE
-from fsqa.study.changes import CHANGES, check_changes, earlier_values
+from fsqa.study.changes import CHANGES, check_changes, config_of
 from fsqa.study.metadata import StudyMetadata, store_baseline, stored_baseline
 from fsqa.study.plan import Plan
 from fsqa.study.pruning import Pruner
@@ -57,10 +57,12 @@ class Search:
             load_if_exists=True,
         )
         self._id = storage.optuna.get_study_id_from_name(self.name)
-        self.pruner = Pruner(plan.pruner, self.study, fine_tuning=plan.trains)
+        self.pruner = Pruner(plan.pruner, self.study, spec.objectives[1:], fine_tuning=plan.trains)
         self._known: tuple[float, list[FrozenTrial]] = (0, [])
         check_changes(plan, domain, self.study, metadata.at)
         self._changes = self.study.user_attrs.get(CHANGES, [])
+        # The failures from before the code was mended, which count for nothing.
+        self._void = max((c["trials"] for c in self._changes if c["starts_afresh"]), default=0)
         carried = metadata.carried.get(domain, ())
         self._proposer = Proposer(spec, plan.space, self.config_of, carried)
 
@@ -80,16 +82,19 @@ class Search:
         return store.experiment_id(self.metadata.name)
 
     def config_of(self, trial: FrozenTrial) -> Config:
-        return earlier_values(self._changes, trial.number) | trial.user_attrs["config"]
+        return config_of(trial, self._changes)
 
     @cached_property
     def budget(self) -> int:
         """Trials from before the space was narrowed take none of what is left of it."""
-        outside = sum(not self.plan.space.has(self.config_of(trial)) for trial in self.trials)
-        return self.plan.budget_beside(outside)
+        outside = sum(not self.plan.space.has(self.config_of(t)) for t in self.trials[self._void :])
+        return self._void + self.plan.budget_beside(outside)
 
     def finished(self) -> int:
         return sum(trial.state.is_finished() for trial in self.trials)
+
+    def has_completed(self) -> bool:
+        return any(trial.state == TrialState.COMPLETE for trial in self.trials)
 
     def busy(self) -> bool:
         return any(not trial.state.is_finished() for trial in self.trials)
@@ -161,7 +166,7 @@ class Search:
                 return Claim(self.storage, deepcopy(trial), is_new=False)
         if not may_add or len(trials) >= self.budget or self.has_stalled(trials):
             return None
-        if (config := self._proposer.propose(trials)) is None:
+        if (config := self._proposer.propose(trials[self._void :])) is None:
             return None
         inside, axes, names = self.plan.space.inside(config), self.plan.space.axes, self._names
         trial = optuna.trial.create_trial(
@@ -253,8 +258,10 @@ class Claim:
         self._attrs[key] = self.trial.user_attrs[key] = value
 
     def report(self, step: int, value: float) -> None:
-        if step not in self.trial.intermediate_values:
-            self._steps[step] = self.trial.intermediate_values[step] = value
+        if not self.is_new:  # A lost attempt's later steps must not be judged in place of this one.
+            earlier = self.trial.intermediate_values.items()
+            self.trial.intermediate_values = {at: old for at, old in earlier if at < step}
+        self._steps[step] = self.trial.intermediate_values[step] = value
 
     def save(self) -> None:
         if self._attrs or self._steps:

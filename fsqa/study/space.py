@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, product
@@ -169,12 +169,16 @@ class Space:
 
 
 def build_space(
-    spec: Spec, coerce: Coerce, fixed: Mapping[str, Any], allows: Callable[[Config], bool]
+    spec: Spec,
+    coerce: Coerce,
+    fixed: Mapping[str, Any],
+    allows: Callable[[Config], bool],
+    continuous: Collection[str] = (),
 ) -> Space:
     """The study's space. A name under `params` is fixed, and is left out of it."""
     pinned = {name for name, value in spec.params.items() if value is not None}
     waiting = {
-        name: _axis(name, dimension, coerce, untyped=bool(spec.function))
+        name: _axis(name, dimension, coerce, untyped=bool(spec.function) and name not in continuous)
         for name, dimension in spec.search.items()
         if name not in pinned
     }

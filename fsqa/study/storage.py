@@ -84,7 +84,7 @@ class Storage:
     def add_to_trial(
         self, trial_id: int, attrs: Mapping[str, Any], steps: Mapping[int, float]
     ) -> None:
-        """Sets user attributes and adds steps in one transaction. Optuna takes one for each."""
+        """Sets user attributes and steps in one transaction. Optuna takes one for each."""
         own = [
             {"trial_id": trial_id, "key": k, "value_json": json.dumps(v)} for k, v in attrs.items()
         ]
@@ -105,6 +105,8 @@ class Storage:
                 connection.execute(sqlalchemy.delete(_Attribute).where(*mine))
                 connection.execute(sqlalchemy.insert(_Attribute), own)
             if points:
+                again = _Step.trial_id == trial_id, _Step.step.in_(list(steps))
+                connection.execute(sqlalchemy.delete(_Step).where(*again))
                 connection.execute(sqlalchemy.insert(_Step), points)
 
     def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:

@@ -15,15 +15,15 @@ from fsqa.stats.comparison import Rows
 from fsqa.study.pruning import EPOCHS, FIRST_LOSS
 from fsqa.study.ranking import EXCESS, MEASURED, TIE_BREAKS, as_loss, winner_of
 from fsqa.study.search import UNTRAINED, Claim, Search
-from fsqa.tracking.attempts import RunKey
-from fsqa.tracking.runs import Run, safe_key
+from fsqa.tracking.attempts import DIED, RunKey
+from fsqa.tracking.runs import CAUSE, Run, safe_key
 from fsqa.tracking.scores import compare_scores, kept_scores
 from fsqa.tracking.weights import discard_weights
 
 log = logging.getLogger(__name__)
 
 # A trial that takes its worker down this often, as running out of memory can, has failed.
-DEATHS_PER_TRIAL = 3
+DEATHS_PER_TRIAL, _DEATHS_ACROSS_COMMANDS = 3, 5
 _SAVE_SECONDS = 1
 
 
@@ -158,11 +158,22 @@ class TrialRunner:
         self.claim.set("attempts", (invocation, count + 1))
         if not self.claim.is_new:
             self.claim.save()
-        if count >= DEATHS_PER_TRIAL:
-            cause = f"its worker died {count} times, perhaps out of memory"
+        # A function runs in the command's own process, so its deaths count across commands too.
+        lost = self._deaths() if self.plan.function and not self.claim.is_new else 0
+        if count >= DEATHS_PER_TRIAL or lost >= _DEATHS_ACROSS_COMMANDS:
+            cause = f"its worker died {max(count, lost)} times, perhaps out of memory"
             for repeat in range(self.plan.spec.repeats):
                 self._run_key(repeat).close_dead(cause)
             raise FsqaError(cause)
+
+    def _deaths(self) -> int:
+        runs = (run for n in range(self.plan.spec.repeats) for run in self._run_key(n).runs())
+        if count := sum(run.status == "RUNNING" or run.tags.get(CAUSE) == DIED for run in runs):
+            most = _DEATHS_ACROSS_COMMANDS
+            log.warning(
+                "trial %s has lost its process %d times, and fails at %d", self.label, count, most
+            )
+        return count
 
     def _run_key(self, repeat: int) -> RunKey:
         search, number = self.search, self.trial.number
@@ -178,14 +189,12 @@ class TrialRunner:
 
 def _pick(result: Result, metric: str, at: str | int, direction: str) -> tuple[int, float]:
     """The step and the value of the metric's "best" or "last" point, or of the given step's."""
-    curve = result.history(metric)
-    if not curve or not all(map(math.isfinite, curve.values())):
+    if not (curve := result.history(metric)):
         logged = ", ".join(result.run.fetch().data.metrics) or "nothing"
-        raise FsqaError(
-            f"the run logged no finite {metric}" + ("" if curve else f"; it logged {logged}")
-        )
+        raise FsqaError(f"the run logged no finite {metric}; it logged {logged}")
+    step = at if isinstance(at, int) and at in curve else max(curve)
     if at == "best":
         step = min(sorted(curve), key=lambda step: as_loss(curve[step], direction))
-    else:
-        step = at if isinstance(at, int) and at in curve else max(curve)
+    if not all(map(math.isfinite, curve.values() if at == "best" else [curve[step]])):
+        raise FsqaError(f"the run logged no finite {metric}")
     return step, curve[step]

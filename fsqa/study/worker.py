@@ -12,19 +12,22 @@ from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
+from optuna.trial import TrialState
+
 from fsqa import folders, interrupts, progress
 from fsqa.errors import FsqaError, InputError, describe
 from fsqa.processes import receive_job, tune_process
 from fsqa.projects.functions import Function
 from fsqa.projects.mlproject import Project
+from fsqa.registry.foreign import logged_model_of
 from fsqa.study.metadata import read_studies
 from fsqa.study.plan import Plan
 from fsqa.study.pools import fetch_inputs
-from fsqa.study.ranking import best_first
 from fsqa.study.search import Search, open_searches
 from fsqa.study.spec import Spec
 from fsqa.study.storage import Storage, quiet_optuna
 from fsqa.study.trial import TrialRunner
+from fsqa.tracking.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +41,19 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
 
     def drain(search: Search, until: float, advance: progress.Advance) -> None:
         nonlocal failures
-        took = 0.0
+        took, is_checked = 0.0, False
         while True:
             interrupts.check()
             started = time.time()
-            may_add = started + took < until or not (search.busy() or best_first(search.study))
+            may_add = started + took < until or not (search.busy() or search.has_completed())
             with search.claim(may_add=may_add) as claim:
                 if claim is None:
                     return
                 cause = TrialRunner(search, claim, advance).run(invocation)
             search.keep_best(claim.trial)
+            if not is_checked and claim.trial.state == TrialState.COMPLETE:
+                is_checked = True
+                _warn_if_no_model(search.plan, Run(claim.trial.user_attrs["run_id"]))
             took = time.time() - started
             if math.isfinite(deadline):
                 log.info(
@@ -56,7 +62,7 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
                 )
             failures = failures + 1 if cause else 0
             # A function that has worked is failing in one part of its space, and costs little.
-            has_worked = cause and search.plan.spec.function and best_first(search.study)
+            has_worked = cause and search.plan.spec.function and search.has_completed()
             if failures >= (_FAILURES_OF_A_FUNCTION if has_worked else FAILURES_IN_A_ROW):
                 raise FsqaError(f"stopped after {failures} failed trials in a row: {cause}")
 
@@ -75,6 +81,15 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
             time.sleep(_POLL_SECONDS)
             for search in busy:
                 drain(search, 0, advance)
+
+
+def _warn_if_no_model(plan: Plan, run: Run) -> None:
+    """Now, and not after all the trials have run."""
+    try:
+        if plan.spec.register_as and not plan.trains:
+            logged_model_of(run)
+    except InputError as error:
+        log.warning("`register` will fail unless the winner logs a model: %s", error)
 
 
 def _work_as_process() -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RUN_KEY = "fsqa.slot"
+DIED = "its process died"
 # The artifact folder of the run's last whole checkpoint.
 CHECKPOINT = "fsqa.checkpoint"
 CHECKPOINTS = "checkpoints"
@@ -41,7 +42,7 @@ class RunKey:
     def finished(self) -> Run | None:
         return next((run for run in self.runs() if run.status == "FINISHED"), None)
 
-    def close_dead(self, cause: str = "its process died") -> None:
+    def close_dead(self, cause: str = DIED) -> None:
         for run in self.runs():
             if run.status == "RUNNING":
                 run.set_tags({CAUSE: cause})

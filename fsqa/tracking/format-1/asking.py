@@ -1,1 +1,7 @@
-from fsqa.serving.requests import answer_requests as predict_records  # noqa: F401
+from typing import Any
+
+from fsqa.serving.requests import answer_requests, read_requests
+
+
+def predict_records(model: Any, records: list[Any]) -> list[dict[str, Any]]:
+    return answer_requests(model, read_requests(model, records))
