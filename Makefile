@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The tests are mostly small processes starting, so two at a time with a thread each is quickest.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Each of those would compile the package afresh where Python is told to write no bytecode.
+PYTEST := $(BIN)/python -m compileall -q fsqa && OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 export MLFLOW_DISABLE_TELEMETRY := true
 
 .PHONY: install quickstart test test-slow test-cluster gpu lint generate

@@ -10,6 +10,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.measure import ROOT, Measured, call, run
+from fsqa.params.types import DISTILBERT_READER as MODEL
 
 SHORT = "relation_extraction"
 RATES = 1e-5, 5e-4
@@ -32,7 +33,12 @@ def dev(data, domain=SHORT):
 
 
 def fsqa_study(data, trials, epochs, **more):
-    params = {"train": str(train(data)), "dev": str(dev(data)), "epochs": epochs} | more
+    params = {
+        "train": str(train(data)),
+        "dev": str(dev(data)),
+        "epochs": epochs,
+        "model": MODEL,
+    } | more
     search = {"lr": {"low": RATES[0], "high": RATES[1], "log": True}}
     with TemporaryDirectory() as folder:
         settings = {"params": params, "search": search, "trials": trials}
@@ -119,7 +125,7 @@ def predict(data):
 def trial(data):
     few, many = (fsqa_study(data, trials, 0) for trials in (2, 22))
     ours = Measured((many.seconds - few.seconds) / 20, many.peak_bytes)
-    params = {"train": train(data), "dev": dev(data), "epochs": 0}
+    params = {"train": train(data), "dev": dev(data), "epochs": 0, "model": MODEL}
     command = ["-m", "mlflow", "run", ROOT, "-e", "train-expert", "--env-manager", "local"]
     with TemporaryDirectory() as folder:
         # The first makes the store.

@@ -81,7 +81,7 @@ def predicting(data):
 
 def training(data):
     examples = read_questions(str(data / NEWS)).examples
-    params = {"train": written(examples[:800:100], "train.json"), "epochs": 1}
+    params = {"train": written(examples[:800:100], "train.json"), "epochs": 1, "model": MODEL}
     params["dev"] = written(examples[1000:1400:100], "dev.json")
     fsqa.train_expert(**params | {"epochs": 0})  # Makes the store.
     project = ["mlflow", "run", ROOT, "-e", "train-expert", "--env-manager", "local"]

@@ -16,8 +16,9 @@ from fsqa.models.cache import ModelCache
 from fsqa.models.qa.expert import Expert
 from fsqa.models.qa.task import QaTask
 from fsqa.params import ExpertParams
+from fsqa.params.types import DISTILBERT_READER
 
-MODEL = ExpertParams.model_fields["model"].default
+MODEL = DISTILBERT_READER
 
 
 def epoch(path, count, layers):

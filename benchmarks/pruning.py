@@ -111,7 +111,7 @@ def main(folder, half="held-out"):
     }
     print("| search | " + " | ".join(f"after {b}" for b in BUDGETS) + " |\n| --- | --- | --- |")
     for name, search in searches.items():
-        runs = [(task, seed) for task in tasks[half != "tuning" :: 2] for seed in range(SEEDS)]
+        runs = [(t, int(t) + n) for t in tasks[half != "tuning" :: 2] for n in range(SEEDS)]
         means = np.mean([best_within_budgets(search(curves(t), seed)) for t, seed in runs], 0)
         print(f"| {name} | " + " | ".join(f"{mean:.1f}" for mean in means) + " |", flush=True)
 

@@ -16,9 +16,9 @@ from transformers import (
 from benchmarks.measure import timed
 from fsqa.data.questions import read_questions
 from fsqa.models.qa.scores import score_answer
-from fsqa.params import ExpertParams
+from fsqa.params.types import DISTILBERT_READER
 
-MODEL = ExpertParams.model_fields["model"].default
+MODEL = DISTILBERT_READER
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 BATCH, LONGEST_ANSWER = 16, 30
 

@@ -49,7 +49,7 @@ def train_expert(
     smart_dropout: Literal["fresh", "shared"] = "fresh",
     bregman_mu: float = 0,
     bregman_beta: float = 0.99,
-    model: str | Path = "distilbert/distilbert-base-uncased-distilled-squad",
+    model: str | Path = "deepset/tinyroberta-squad2",
     lr: float | None = None,
     epochs: int = 4,
     steps_per_epoch: int | None = None,

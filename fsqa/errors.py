@@ -57,8 +57,11 @@ def redact(text: str) -> str:
 
     text = re.sub(r"://\S+", hide_password, text)
     text = re.sub(r"(https?://)[^\s/:@]+@", r"\1***@", text)
+    # The exception is in links to MLflow's UI, and names a view.
     return re.sub(
-        r"(?i)([?&][\w-]*(password|token|signature|sig|key|secret)=)[^\s&'\"]+", r"\1***", text
+        r"(?i)([?&](?!viewStateShareKey)[\w-]*(password|token|signature|sig|key|secret)=)[^\s&'\"]+",
+        r"\1***",
+        text,
     )
 
 

@@ -1,8 +1,9 @@
-# The whole workflow in a few minutes on a CPU, with the default reader.
+# The whole workflow in a few minutes on a CPU, with the quickest reader.
 # The sample is synthetic and model-written. Its scores show that fsqa runs, not how good it is.
 name: quickstart
 entry_point: train-expert
 params:
+  model: distilbert/distilbert-base-uncased-distilled-squad
   train: quickstart/train
   dev: quickstart/dev
   test: quickstart/test

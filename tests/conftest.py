@@ -1,6 +1,7 @@
 """Tiny models and data, built on the spot, and a fresh store for each test."""
 
 import csv
+import gc
 import json
 import os
 import shutil
@@ -30,6 +31,7 @@ from fsqa.study.storage import Storage
 from fsqa.tracking import store
 from fsqa.tracking.sqlite import create_database
 
+gc.set_threshold(50_000)  # As the command line does.
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

@@ -155,6 +155,14 @@ def test_a_study_outlives_a_worker_and_its_model_loads(
     toy = json.loads(cli("study", "run", toy_study([1.0]), *cluster.options).stdout)
     assert toy["best"]["all"]["value"] == pytest.approx(1 / 3)
 
+    (home / "twice.py").write_text("def run(params, report):\n    return 2 * params['x']\n")
+    study = {"name": "f", "function": "twice.py:run", "search": {"x": [1, 2]}}
+    (home / "f.yaml").write_text(json.dumps(study | {"objective": {"direction": "maximize"}}))
+    assert (
+        json.loads(cli("study", "run", "f.yaml", *cluster.options).stdout)["best"]["all"]["value"]
+        == 4
+    )
+
     wrong = cluster.storage.replace(PASSWORD, f"{PASSWORD}-wrong")
     refused = cli("study", "list", "--storage", wrong, status=2).stderr
     assert "password authentication failed" in refused

@@ -33,5 +33,5 @@ def test_the_defaults_adapt_the_reader_to_relation_extraction(home):
         train=data / "oodomain_train", dev=data / "oodomain_val", domain="relation_extraction"
     )
     base = fsqa.evaluate(result["params"]["model"], data / "oodomain_val/relation_extraction")
-    assert base["metrics"]["f1"] == pytest.approx(75.19, abs=0.8)
-    assert result["metrics"]["best/dev/f1"] >= 83
+    assert base["metrics"]["f1"] == pytest.approx(80.2, abs=1)
+    assert result["metrics"]["best/dev/f1"] >= 85

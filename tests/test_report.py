@@ -16,6 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import fsqa
 from fsqa.data.writers import squad_document
+from fsqa.errors import redact
 from fsqa.study.report.examples import marked
 from fsqa.tracking.runs import Run
 
@@ -180,6 +181,7 @@ def test_each_run_has_a_score_and_shows_only_the_parameters_in_use(study_file):
 
 @pytest.mark.slow
 def test_the_ui_compares_trials_and_shows_the_champion(study):
+    assert redact(study["link"]) == study["link"]  # Messages are redacted.
     assert fsqa.promote_model("m", data=SAMPLE / "test", force=True, reason="to see it")["promoted"]
     root = f"http://127.0.0.1:{free_port()}"
     with (
@@ -243,6 +245,11 @@ def test_the_ui_of_a_server_that_proxies_artifacts(study_file, home, monkeypatch
             score = pruned.fetch().data.metrics["best/dev/f1"]
             assert score < study["best"]["all"]["value"]
             expect(row.get_by_text(str(score)[:3]).first).to_be_attached()
+
+            page.reload()
+            page.get_by_role("button", name="trials").click()
+            page.get_by_role("menuitem", name="trials").click()
+            expect(row.get_by_text("pruned after epoch")).to_be_attached()
 
             page.goto(f"{experiment}/models/{model.tags['fsqa.model_id']}")
             expect(page.get_by_text("best/dev/f1", exact=True).first).to_be_visible()

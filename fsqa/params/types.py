@@ -20,8 +20,9 @@ from pydantic import (
 from fsqa.errors import located, require_no_secret, suggest
 from fsqa.folders import locate
 
+DISTILBERT_READER = "distilbert/distilbert-base-uncased-distilled-squad"
 DEFAULT_MODELS = {
-    "reader": "distilbert/distilbert-base-uncased-distilled-squad",
+    "reader": "deepset/tinyroberta-squad2",
     "masked LM": "distilbert/distilbert-base-uncased",
     "encoder": "google-bert/bert-base-uncased",
 }
@@ -95,7 +96,8 @@ def _absolute_if_folder(text: str, info: ValidationInfo) -> str:
 
 def require_hub_name(name: str, root: Path) -> None:
     """Raises `ValueError` for what looks like a mistyped folder, which the Hub must not be sent."""
-    if name in DEFAULT_MODELS.values() or re.fullmatch(r"models:/.*|[^/~.]+(/[^/]+)?@[^/]+", name):
+    is_known = name in (DISTILBERT_READER, *DEFAULT_MODELS.values())
+    if is_known or re.fullmatch(r"models:/.*|[^/~.]+(/[^/]+)?@[^/]+", name):
         return
     path = (root / Path(name).expanduser()).absolute()
     beside = [entry.name for entry in path.parent.glob("*") if entry.is_dir()]

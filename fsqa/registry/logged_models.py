@@ -61,6 +61,8 @@ def log_model(run: Run, model: Model) -> None:
             flavor=mlflow.pyfunc,
             run_id=run.id,
             model_id=logged.model_id,
+            # MLflow would show the run's metrics at this step, by default epoch 0, as the model's.
+            step=-1,
             python_model=str(script),
             artifacts={"model": str(folder)},
             code_paths=[str(PACKAGE)],

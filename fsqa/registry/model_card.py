@@ -87,7 +87,9 @@ def _sources(run: Run) -> list[str]:
             expert = Run(row["run_id"]) if row["run_id"] else None
             trial = expert.fetch().info.run_name if expert and expert.is_stored else ""
             experts.append([row["domain"], trial if expert else "the base", row["run_id"] or ""])
-    return [*parts, _table(["domain", "expert", "run"], experts)] if experts else parts
+    return (
+        [*parts, "## Experts", _table(["domain", "expert", "run"], experts)] if experts else parts
+    )
 
 
 def _corrected(run: Run) -> list[str]:

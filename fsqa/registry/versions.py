@@ -69,7 +69,8 @@ def _link(run: Run, model_id: str) -> None:
     listed = [{"name": version.name, "version": int(version.version)} for version in own]
     client.set_logged_model_tags(model_id, {"mlflow.modelVersions": json.dumps(listed)})
     datasets = {given.dataset.name: given.dataset for given in run.datasets}
-    kept = ("best/dev/", "test/") if datasets else ("",)
+    dev = "best/dev/" if "best/epoch" in stored.data.metrics else "dev/"
+    kept = (dev, "test/") if datasets else ("",)
     points = []
     for key in (key for key in stored.data.metrics if key.startswith(kept)):
         last = max(client.get_metric_history(run.id, key), key=lambda p: (p.step, p.timestamp))

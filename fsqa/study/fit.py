@@ -18,14 +18,14 @@ from fsqa.data.tables import Data, stored
 from fsqa.engine.devices import choose_runtime
 from fsqa.errors import InputError
 from fsqa.params import Hardware, TrainData
-from fsqa.params.types import DEFAULT_MODELS, split_paths
+from fsqa.params.types import DEFAULT_MODELS, DISTILBERT_READER, split_paths
 from fsqa.results import Results
 from fsqa.study.run import run_study
 from fsqa.study.spec import Spec, overridden
 
 log = logging.getLogger(__name__)
 
-BASES = (DEFAULT_MODELS["reader"], "deepset/tinyroberta-squad2", "deepset/roberta-base-squad2")
+BASES = (DISTILBERT_READER, DEFAULT_MODELS["reader"], "deepset/roberta-base-squad2")
 MINUTES_PER_DOMAIN = 4
 # Augmentation reads every passage five times over, which long ones allow only with time to spare.
 _CHARACTERS_AUGMENTED_PER_SECOND = 300

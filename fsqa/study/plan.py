@@ -13,6 +13,7 @@ from fsqa.data.splits import labelled, require_routable
 from fsqa.data.tables import with_tables_stored
 from fsqa.errors import InputError, require_known
 from fsqa.params import DATA_PARAMS, Hardware, Training, Windowing, implied_values
+from fsqa.params.types import DISTILBERT_READER
 from fsqa.projects.catalog import find_project, list_projects
 from fsqa.projects.functions import Function
 from fsqa.projects.mlproject import OWN, Project, read_project
@@ -281,6 +282,8 @@ class Plan:
                 )
         if self.began:
             self.implied = implied_values(RECIPES[self.recipe.name][0], self.began.parameters)
+        if self.began and self.began.first_format == 1 and self.recipe.name == "train-expert":
+            needed["model"] = DISTILBERT_READER  # The default that it began with.
         return metric, at, self.implied | {"seed": self.spec.seed} | needed | given
 
     def _preflight(self) -> dict[str, Prepared[Any]]:

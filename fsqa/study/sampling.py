@@ -23,7 +23,8 @@ RANDOM_TRIALS = 5
 _REDRAWS = 30
 # A sampler sees at most this many trials, so that a long study's trials cost what a short one's do.
 _REMEMBERED = {"tpe": 250, "gp": 100}
-_TPE_OPTIONS: dict[str, Any] = {"multivariate": True, "group": True, "constant_liar": True}
+# Until then TPE models each parameter alone, which does better with few trials.
+JOINTLY_FROM = 40
 
 
 class _Shown(InMemoryStorage):
@@ -57,11 +58,13 @@ class Proposer:
         space: Space,
         config_of: Callable[[FrozenTrial], Config],
         carried: Sequence[Config] = (),
+        jointly_from: int = JOINTLY_FROM,
     ) -> None:
         self._spec, self._space, self._config_of = spec, space, config_of
         self._directions = [objective.direction for objective in spec.objectives]
         usable = filter(None, map(space.inside, carried))
         self._carried = [self._draw(RandomSampler(spec.seed), [], given) for given in usable]
+        self._jointly_from = jointly_from
         self._tried: set[str] = set()
         self._counted, self._grid = 0, space.grid()
         self._samples: dict[int, FrozenTrial] = {}
@@ -92,8 +95,15 @@ class Proposer:
                 action="ignore"
             ):  # Optuna calls much of this experimental.
                 options: dict[str, Any] = {"seed": seed, "n_startup_trials": RANDOM_TRIALS}
+                jointly: Any = dict.fromkeys(
+                    ("multivariate", "group"), len(history) >= self._jointly_from
+                )
                 gp = self._spec.sampler == "gp"
-                sampler = GPSampler(**options) if gp else TPESampler(**options, **_TPE_OPTIONS)
+                sampler = (
+                    GPSampler(**options)
+                    if gp
+                    else TPESampler(**options, **jointly, constant_liar=True)
+                )
                 shown = [*map(self._sample, self._remembered(history))]
                 # The Gaussian process models only the parameters that every trial has.
                 always = {name for name, axis in self._space.axes.items() if gp and not axis.when}

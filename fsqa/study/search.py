@@ -22,7 +22,7 @@ from fsqa.study.metadata import StudyMetadata, store_baseline, stored_baseline
 from fsqa.study.plan import Plan
 from fsqa.study.pruning import Pruner
 from fsqa.study.ranking import best_first, by_value, pareto_set, ranked
-from fsqa.study.sampling import Proposer
+from fsqa.study.sampling import JOINTLY_FROM, Proposer
 from fsqa.study.storage import Storage
 from fsqa.tracking import store
 from fsqa.tracking.runs import WINNER, Run
@@ -63,8 +63,9 @@ class Search:
         self._changes = self.study.user_attrs.get(CHANGES, [])
         # The failures from before the code was mended, which count for nothing.
         self._void = max((c["trials"] for c in self._changes if c["starts_afresh"]), default=0)
+        jointly_from = 0 if metadata.first_format == 1 else JOINTLY_FROM  # As it began.
         carried = metadata.carried.get(domain, ())
-        self._proposer = Proposer(spec, plan.space, self.config_of, carried)
+        self._proposer = Proposer(spec, plan.space, self.config_of, carried, jointly_from)
 
     @property
     def trials(self) -> list[FrozenTrial]:

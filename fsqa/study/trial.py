@@ -16,7 +16,7 @@ from fsqa.study.pruning import EPOCHS, FIRST_LOSS
 from fsqa.study.ranking import EXCESS, MEASURED, TIE_BREAKS, as_loss, winner_of
 from fsqa.study.search import UNTRAINED, Claim, Search
 from fsqa.tracking.attempts import DIED, RunKey
-from fsqa.tracking.runs import CAUSE, Run, safe_key
+from fsqa.tracking.runs import CAUSE, REPEAT, Run, safe_key
 from fsqa.tracking.scores import compare_scores, kept_scores
 from fsqa.tracking.weights import discard_weights
 
@@ -179,6 +179,7 @@ class TrialRunner:
         search, number = self.search, self.trial.number
         name = f"{self.label} seed {repeat + 1}" if repeat else self.label
         tags = {"fsqa.domain": search.domain, "fsqa.trial": str(number)}
+        tags |= {REPEAT: str(repeat)} if repeat else {}
         parent = self.trial.user_attrs.get("run_id") if repeat else search.metadata.run_id
         return search.metadata.run_key([search.name, number, repeat], name, parent, tags)
 

@@ -24,6 +24,8 @@ PARENT = "mlflow.parentRunId"
 # Why a run did not finish.
 CAUSE = "fsqa.cause"
 STUDY = "fsqa.study"
+# On a trial's later seeds.
+REPEAT = "fsqa.repeat"
 # On the best trial of each of a study's searches.
 WINNER = "fsqa.winner"
 # On a winner: the run whose weights the study uses for it, such as that of the untrained base.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fsqa.errors import InputError, redact
 from fsqa.processes import HOST, bound_socket
 from fsqa.tracking import store
-from fsqa.tracking.runs import CAUSE, WINNER, Run, safe_key
+from fsqa.tracking.runs import CAUSE, REPEAT, WINNER, Run, safe_key
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def save_view(
         "orderByAsc": ascending,
         # The UI would put the later of two equal trials first, and the earlier one wins.
         "runsPinned": list(winners),
-        "runsExpanded": {study.id: True},
+        "searchFilter": f"tags.`{REPEAT}` IS NULL",
     }
     info = study.fetch().info
     view = {"name": _VIEW, "createdAt": info.start_time, "state": json.dumps(state)}

@@ -14,7 +14,7 @@ from fsqa.stats import tables, wording
 from fsqa.study.metadata import StudyMetadata
 from fsqa.study.report import charts, examples
 from fsqa.study.results import open_study, searches_of, study_results
-from fsqa.study.storage import Storage
+from fsqa.study.storage import Storage, quiet_optuna
 from fsqa.tracking import store
 from fsqa.tracking.scores import REPORT
 
@@ -31,6 +31,7 @@ def report_study(
     return {"study": name, "run_id": metadata.run_id, "output": str(path)}
 
 
+@quiet_optuna()
 def report_page(metadata: StudyMetadata, storage: Storage) -> str:
     results, searches = study_results(metadata, storage), searches_of(metadata, storage)
     if not any(trial["state"] == "COMPLETE" for trial in results["trials"]):
