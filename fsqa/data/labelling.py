@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import fmean
 from typing import Any
+from unicodedata import normalize
 
 from fsqa.data.columns import Record, Void, at, key, listed, unquoted
 from fsqa.data.labels import is_span
@@ -141,4 +142,4 @@ class _Controls:
 
 def _is_marked(span: Any) -> bool:
     tags = listed(span.get("labels", span.get("label"))) if isinstance(span, dict) else ()
-    return any(key(str(tag)) == "answer" for tag in tags)
+    return any("answer" in key(normalize("NFKC", str(tag))) for tag in tags)

@@ -73,7 +73,8 @@ def missing_column(field: str, name: str, record: Mapping[str, Any], used: Colle
         path: value
         for path, value in _leaves(record)
         if path.strip() and not (_is_prose(path) or _PREDICTED.match(path))
-        if path not in used
+        if not any(f"{path}.".startswith(f"{taken}.") for taken in used)
+        if field == "answer" or not path.startswith(("answer.", "answers."))
         if field not in _TEXTS or value is None or _is_text(value)
     }
     by_ending = {path.rpartition(".")[2].casefold(): path for path in reversed(free)}
