@@ -93,4 +93,4 @@ def test_a_classifier_reads_a_plain_table_and_is_calibrated(multitask):
             1, 0.1
         )
     assert model.predict(text="x", min_confidence=1)[0]["prediction"] is None
-    assert "no column 'text'" in refusal(model.predict, texts)
+    assert "has no 'text'" in refusal(model.predict, texts)

@@ -341,6 +341,7 @@ except fsqa.InputError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_read_only_workspace_can_be_read(study_file, home, monkeypatch):
     monkeypatch.setenv("FSQA_HOME", str(home / "own"))
     fsqa.run_study(study_file({"epochs": 1}, trials=1, register="m"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,14 +15,15 @@ from conftest import DOMAINS, ROOT, SAMPLE, cli, refusal, sample
 
 import fsqa
 from fsqa.data.writers import squad_document
-from fsqa.registry.versions import add_version
 from fsqa.tracking.runs import Run, all_runs, safe_key
 
 DEV = SAMPLE / "dev"
 
 
 def scores(metrics):
-    return {name: value for name, value in metrics.items() if "per_second" not in name}
+    return {
+        name: value for name, value in metrics.items() if not re.search("per_second|latency", name)
+    }
 
 
 def test_a_run_records_its_curve_data_model_and_code(quick):
@@ -46,6 +48,7 @@ def test_a_run_records_its_curve_data_model_and_code(quick):
     assert fsqa.evaluate(run.id, DEV)["metrics"]["f1"] == metrics["best/dev/f1"]
 
 
+@pytest.mark.slow
 def test_mlflow_run_gives_what_the_direct_command_gives(quick, home):
     settings = quick | {"lr": "0.00900", "domain": "parcels", "augment_count": 1}
     options = [part for k, v in settings.items() for part in (f"--{k.replace('_', '-')}", v)]
@@ -70,9 +73,7 @@ def test_the_registered_mixture_scores_what_its_experts_scored(quick, home):
         for domain, layers in zip(DOMAINS, ("all", 1, 2), strict=True)
     }
     composed = fsqa.compose_moe(experts=[e["run_id"] for e in experts.values()])
-    assert (
-        add_version(Run(composed["run_id"]), "m") == add_version(Run(composed["run_id"]), "m") == 1
-    )
+    assert [fsqa.register_model(composed["run_id"], "m")["version"] for _ in "12"] == [1, 1]
     shutil.rmtree(base)
 
     found = json.loads(cli("evaluate", "models:/m@challenger", "--data", DEV, "--json").stdout)

@@ -80,6 +80,7 @@ def test_fit_does_not_write_over_a_study_that_was_edited(quick):
     assert yaml.safe_load(Path("m.yaml").read_text()) == {"trials": 3}
 
 
+@pytest.mark.slow
 def test_fit_continues_with_more_time_and_another_domain(quick):
     options = {"models": [quick["model"]], "overrides": [o for o in SHORT if o != "search="]}
     options["overrides"].append(f"params.augment_model={quick['augment_model']}")

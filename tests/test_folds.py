@@ -105,6 +105,7 @@ def test_the_model_is_refitted_on_everything_and_promoted_on_its_folds(study_fil
     assert second["table"][-1]["old"] == pytest.approx(results["best"]["all"]["value"])
 
 
+@pytest.mark.slow
 def test_a_champion_without_folds_is_not_judged_on_what_it_was_trained_on(quick):
     fsqa.register_model(fsqa.train_expert(**quick | {"epochs": 1})["run_id"], "m")
     fsqa.promote_model("m", force=True, reason="It is the first.")

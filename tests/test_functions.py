@@ -124,6 +124,7 @@ def test_a_range_of_whole_numbers_gives_whole_numbers():
     assert [type(value) for value in trial["params"].values()] == [float, int, float]
 
 
+@pytest.mark.slow
 def test_kills_change_nothing_and_torch_is_never_imported(monkeypatch):
     path = script(trials=9)
     whole = fsqa.run_study(path, ["name=whole"])
@@ -138,6 +139,7 @@ def test_kills_change_nothing_and_torch_is_never_imported(monkeypatch):
     assert not fsqa.reproduce_run(whole["best"]["all"]["run_id"])["differences"]
 
 
+@pytest.mark.slow
 def test_workers_run_a_callable_with_its_repeats():
     offset = 0.5
 
@@ -343,6 +345,7 @@ def test_any_logged_model_is_registered_and_promoted_by_its_objective(monkeypatc
     assert "logged no model" in refusal(fsqa.register_model, plain, "m")
 
 
+@pytest.mark.slow
 def test_the_templates_run():
     for template in ("function", "project"):
         path = fsqa.init_study(f"my-{template}", template=template)

@@ -53,6 +53,7 @@ assert settings() == before, [pair for pair in zip(settings(), before) if pair[0
 """
 
 
+@pytest.mark.slow
 def test_a_study_leaves_its_host_process_as_it_was(study_file, home):
     (home / "a.csv").write_text(f"question,context\nQ,{'long ' * 50_000}\n")
     path = study_file({"epochs": 1}, register="m")
@@ -61,6 +62,7 @@ def test_a_study_leaves_its_host_process_as_it_was(study_file, home):
     assert "A new study" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_study_of_a_project_does_without_torch(home):
     plain_project(home, "log(x)")
     script = "import fsqa, json, sys; fsqa.run_study('t.yaml'); print(json.dumps([*sys.modules]))"

@@ -9,8 +9,9 @@ from conftest import DOMAINS, cli, refusal, task_files
 from test_smart import EVERY_TASK, make  # noqa: F401
 
 import fsqa
+from fsqa.data.settings import read_settings
 from fsqa.data.texts import load_split, load_tasks, read_tasks, read_texts
-from fsqa.study.spec import find_study, read_spec
+from fsqa.study.spec import find_study
 from fsqa.tracking.runs import Run, all_runs
 
 
@@ -83,7 +84,7 @@ def test_the_ablation_runs_its_seven_rows_over_seeds(multitask, home):
     small = {"model": multitask["model"], "epochs": 1, "steps_per_epoch": 1, "lr": 0.01}
     overrides = [f"params.{k}={v}" for k, v in (small | {"tasks": json.dumps(tasks)}).items()]
     results = fsqa.run_study("smart-ablation", [*overrides, "repeats=2", "register=m"])
-    rows = read_spec(find_study("smart-ablation")).configurations
+    rows = read_settings(find_study("smart-ablation"))["configurations"]
     assert len(rows) == 7
     for trial, row in zip(results["trials"], rows, strict=True):
         assert trial["params"] == {name: float(value) for name, value in row.items()}

@@ -96,6 +96,7 @@ def test_no_child_is_orphaned(toy, sign):
         eventually(lambda: all(map(is_gone, children)), 20)
 
 
+@pytest.mark.slow
 def test_a_checkout_is_pinned_and_never_altered(toy, caplog):
     first = git(toy, "rev-parse", "HEAD")
     (toy / "toy.py").write_text("raise SystemExit(1)")
@@ -186,6 +187,7 @@ def log(*errors):
     return folder
 
 
+@pytest.mark.slow
 def test_a_project_is_ranked_by_its_last_step_unless_the_study_says_best(home):
     plain_project(home, "log(9, 1 / x, x)")
     assert fsqa.run_study(toy_study([1, 2]))["best"]["all"]["params"] == {"x": 1}
@@ -201,6 +203,7 @@ def test_a_trial_that_has_run_to_its_end_is_not_pruned(home):
     assert results["best"]["all"]["params"] == {"x": 6}
 
 
+@pytest.mark.slow
 def test_every_trial_runs_the_code_that_the_study_began_with(home):
     Path("data.txt").write_text("10")
     edit = f"pathlib.Path({str(home / 'toy/toy.py')!r}).write_text('raise SystemExit(1)')"
@@ -210,6 +213,7 @@ def test_every_trial_runs_the_code_that_the_study_began_with(home):
     assert not fsqa.find_garbage()
 
 
+@pytest.mark.slow
 def test_outputs_reach_the_projects_folder_and_later_files_reach_its_trials(home):
     script = "pathlib.Path('out').mkdir(exist_ok=True)\n"
     script += "pathlib.Path('out/model.txt').write_text(str(x))\n"

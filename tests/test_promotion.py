@@ -36,6 +36,7 @@ def champion():
     return aliases_of("m").get("champion")
 
 
+@pytest.mark.slow
 def test_a_better_model_is_promoted_and_an_equal_one_exits_3(version):
     version(test=TEST)
     decision = fsqa.promote_model("m")

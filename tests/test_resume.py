@@ -69,6 +69,7 @@ def test_a_study_killed_at_twenty_moments_ends_as_if_it_never_was(study_file, ho
 
 
 @pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_ends_every_run_and_the_study_continues(study_file, sign):
     path = study_file({"epochs": 12, "domain": "recipes"})
     default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
@@ -203,7 +204,9 @@ def test_an_epoch_that_comes_out_otherwise_after_a_resume_is_logged_again(home):
     run = Run.start(store.experiment_id("e"), "r", {})
     for f1 in (10.0, 10.0, 20.0):
         dev = Evaluation({"f1": f1}, [{"f1": f1}])
-        EpochLogger(run, Training())(EpochReport(1, dev.named("dev") | {"train/loss": 1}, dev))
+        EpochLogger(Run(run.id), Training())(
+            EpochReport(1, dev.named("dev") | {"train/loss": 1}, dev)
+        )
     assert [point.value for point in store.client().get_metric_history(run.id, "dev/f1")] == [
         10,
         20,

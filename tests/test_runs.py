@@ -67,6 +67,7 @@ def test_reproducing_augment_leaves_its_output_alone(quick):
     assert Path("out.json").read_text() == "edited"
 
 
+@pytest.mark.slow
 def test_gc_shows_first_and_spares_what_is_needed(quick):
     def train(**changes):
         return fsqa.train_expert(**quick | {"epochs": 0} | changes)["run_id"]

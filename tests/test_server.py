@@ -57,6 +57,7 @@ def test_small_requests_pass_a_large_one_together_and_an_abandoned_one_stops():
     eventually(lambda: not model.working.is_set())
 
 
+@pytest.mark.slow
 def test_the_server_drops_a_request_whose_client_left_and_stops_on_ctrl_c(tiny):
     port, body = free_port(), b'{"question": "Q", "context": "%s"}' % (b"a " * 490_000)
     body = b"[%s, %s]" % (body, body.replace(b"a ", b"b "))

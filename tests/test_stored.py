@@ -89,6 +89,7 @@ def test_a_releases_workspace_opens_whole_and_its_study_continues(archive):
         assert_holds(found, json.loads(expected.read_text()))
 
 
+@pytest.mark.slow
 def test_a_stored_version_loads_through_mlflow_beside_this_fsqa():
     unpack(RELEASES[-1])
     script = """

@@ -18,6 +18,7 @@ def configs(results):
     return [trial["params"] for trial in results["trials"]]
 
 
+@pytest.mark.slow
 def test_a_study_searches_each_domain_and_registers_the_mixture(study_file):
     settings = {"for_each": "domain", "keep": 1, "compose": True, "register": "reader"}
     path = study_file({"test": str(SAMPLE / "test")}, **settings)

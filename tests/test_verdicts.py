@@ -11,7 +11,7 @@ from conftest import SAMPLE, build_tiny, cli, refusal, sample, with_gaps
 
 import fsqa
 from fsqa.data.writers import squad_document
-from fsqa.stats import wording
+from fsqa.stats import tables, wording
 from fsqa.tracking.runs import Run
 
 THOROUGH = {"train_layers": "all", "epochs": 8, "batch_size": 8}
@@ -46,6 +46,7 @@ def test_a_model_has_to_beat_never_answering_as_well_as_the_champion(quick, gaps
 
 
 @pytest.mark.parametrize("compose", [False, True])
+@pytest.mark.slow
 def test_a_study_has_one_baseline(study_file, gaps, compose):
     settings = {"compose": compose, "register": "m", "promote": True}
     results = fsqa.run_study(study_file(gaps | THOROUGH, **settings))
@@ -145,7 +146,7 @@ def test_held_out_evidence_leads(study_file):
     assert results["best"]["all"]["gain"]["verdict"] == "better"
     assert results["comparisons"]["test"][-1]["gain"]["verdict"] != "better"
     page = Path(fsqa.report_study("s")["output"]).read_text()
-    headline = page.partition('class="headline">')[2].partition("<")[0]
+    headline = page.partition('class="headline"><p>')[2].partition("<")[0]
     assert "held-out" in headline and "is better" not in headline
     assert page.index("Held-out test set") < page.index("Dev set")
 
@@ -210,7 +211,7 @@ def test_a_domain_may_be_called_all_or_have_a_very_long_name(study_file):
     results = fsqa.run_study(study_file(params, for_each="domain", compose=True, trials=1))
     expected = [*names.values(), "(all)"]
     assert [row["part"] for row in results["comparisons"]["dev"]] == expected
-    assert [row[0] for row in wording.winners_table(results)[1]] == expected
+    assert [row[0] for row in tables.winners_table(results)[1]] == expected
     logged = Run(results["run_id"]).summary()["metrics"]
     assert logged["corrected/all/score"] == results["best"]["all"]["corrected"]
 
