@@ -8,7 +8,6 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from itertools import count, islice
-from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, check_distribution_compatibility
@@ -18,6 +17,7 @@ from fsqa.data.examples import digest
 from fsqa.recipes.execution import Config
 from fsqa.stats.wording import BASE
 from fsqa.study.changes import CHANGES, check_changes, config_of
+from fsqa.study.claim import Claim
 from fsqa.study.metadata import StudyMetadata, store_baseline, stored_baseline
 from fsqa.study.plan import Plan
 from fsqa.study.pruning import Pruner
@@ -149,14 +149,14 @@ class Search:
         return found
 
     @contextmanager
-    def claim(self, *, may_add: bool = True) -> Iterator["Claim | None"]:
+    def claim(self, *, may_add: bool = True) -> Iterator[Claim | None]:
         """A trial that is this worker's until the block ends: an abandoned one, else a new one."""
         with ExitStack() as held:
             with self.storage.lock(self.name):
                 claim = self._take(held, may_add)
             yield claim
 
-    def _take(self, held: ExitStack, may_add: bool) -> "Claim | None":
+    def _take(self, held: ExitStack, may_add: bool) -> Claim | None:
         def hold(number: int) -> bool:
             return held.enter_context(self.storage.lock(f"{self.name}#{number}", wait=False))
 
@@ -243,37 +243,6 @@ class Search:
         spared = {*runs[: runs.index(kept[-1]) + 1], *(t.user_attrs["run_id"] for t in front)}
         complete = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         return [run for trial in complete if (run := trial.user_attrs["run_id"]) not in spared]
-
-
-class Claim:
-    """A running trial that this worker owns. What is set on it is stored at the next `save`."""
-
-    def __init__(self, storage: Storage, trial: FrozenTrial, *, is_new: bool) -> None:
-        # A new trial can have no earlier attempt.
-        self._storage, self.trial, self.is_new = storage, trial, is_new
-        self._attrs: dict[str, Any] = {}
-        self._steps: dict[int, float] = {}
-        self.saved_at = time.monotonic()
-
-    def set(self, key: str, value: Any) -> None:
-        self._attrs[key] = self.trial.user_attrs[key] = value
-
-    def report(self, step: int, value: float) -> None:
-        if not self.is_new:  # A lost attempt's later steps must not be judged in place of this one.
-            earlier = self.trial.intermediate_values.items()
-            self.trial.intermediate_values = {at: old for at, old in earlier if at < step}
-        self._steps[step] = self.trial.intermediate_values[step] = value
-
-    def save(self) -> None:
-        if self._attrs or self._steps:
-            self._storage.add_to_trial(self.trial._trial_id, self._attrs, self._steps)
-        self._attrs, self._steps, self.saved_at = {}, {}, time.monotonic()
-
-    def finish(self, state: TrialState, value: float | None) -> None:
-        self.save()
-        values = None if value is None else [value]
-        self._storage.optuna.set_trial_state_values(self.trial._trial_id, state, values)
-        self.trial.state, self.trial.value = state, value
 
 
 def open_searches(plan: Plan, metadata: StudyMetadata, storage: Storage) -> list[Search]:

@@ -12,9 +12,10 @@ from fsqa.errors import FsqaError, Stopped, describe, is_outage
 from fsqa.progress import Advance
 from fsqa.recipes.execution import Result, Step, Trial, execute
 from fsqa.stats.comparison import Rows
+from fsqa.study.claim import Claim
 from fsqa.study.pruning import EPOCHS, FIRST_LOSS
 from fsqa.study.ranking import EXCESS, MEASURED, TIE_BREAKS, as_loss, winner_of
-from fsqa.study.search import UNTRAINED, Claim, Search
+from fsqa.study.search import UNTRAINED, Search
 from fsqa.tracking.attempts import DIED, RunKey
 from fsqa.tracking.runs import CAUSE, REPEAT, Run, safe_key
 from fsqa.tracking.scores import compare_scores, kept_scores
