@@ -66,13 +66,12 @@ def matrix_rate():
     """The best that this machine's device does, in the precision that training uses."""
     import torch
 
-    from fsqa.engine.devices import choose_runtime
+    from fsqa.engine.devices import DTYPES, choose_runtime
     from fsqa.params import Hardware
 
     runtime = choose_runtime(Hardware())
     size = 2048 if runtime.device.type == "cpu" else 8192
-    kind = torch.bfloat16 if runtime.bf16 else torch.float32
-    square = torch.randn(size, size, device=runtime.device, dtype=kind)
+    square = torch.randn(size, size, device=runtime.device, dtype=DTYPES[runtime.precision])
     # On a CPU either MKL or oneDNN may be the faster.
     inputs = [square, square.to_mkldnn()] if runtime.device.type == "cpu" else [square]
     seconds = min(timed(torch.nn.functional.linear, one, square) for one in inputs * 12)

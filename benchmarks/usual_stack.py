@@ -21,6 +21,8 @@ from fsqa.params.types import DISTILBERT_READER
 MODEL = DISTILBERT_READER
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 BATCH, LONGEST_ANSWER = 16, 30
+# It would make a plan for each new length of batch, which is a fault of neither side.
+torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def autocast():

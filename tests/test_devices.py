@@ -1,16 +1,19 @@
-"""Each device against the CPU in fp32. Run on the CPU too, these check bf16 and themselves."""
+"""Each device against the CPU in fp32. Run on the CPU too, these check the half precisions."""
 
+import math
 from contextlib import contextmanager, nullcontext
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
-from conftest import CPU, SAMPLE, task_files
+from conftest import CPU, SAMPLE, refusal, task_files
 from test_loop import qa_task
 from test_smart import multitask_pair
 
 import fsqa
-from fsqa.engine.devices import Runtime
+from fsqa.engine import devices
+from fsqa.engine.devices import DTYPES, Runtime, choose_runtime
 from fsqa.engine.learner import Learner, accumulate_gradients
 from fsqa.engine.pretrained import from_folder
 from fsqa.engine.smart import Teacher
@@ -45,12 +48,49 @@ def gradient(network, task, batch):
     return torch.cat([weight.grad.flatten() for weight in network.trained().values()]).cpu()
 
 
-@pytest.mark.parametrize(
-    ("device", "bf16"), [("cpu", True), *((d, b) for d in DEVICES[1:] for b in (False, True))]
-)
-def test_the_gradient_is_the_cpus(build, device, bf16):
-    exact, found = (gradient(*build(r)) for r in (CPU, Runtime(torch.device(device), bf16)))
-    assert (found - exact).norm() < (0.1 if bf16 else 1e-3) * exact.norm()
+@pytest.mark.parametrize(("device", "precision"), [*product(DEVICES, DTYPES)][1:])
+def test_the_gradient_is_the_cpus(build, device, precision):
+    exact, found = (gradient(*build(r)) for r in (CPU, Runtime(torch.device(device), precision)))
+    allowed = {"fp32": 1e-3, "bf16": 0.1, "fp16": 0.02}[precision]
+    assert (found - exact).norm() < allowed * exact.norm()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_overflow_in_fp16_skips_the_step_and_is_no_divergence(build, device):
+    network, task, batch = build(Runtime(torch.device(device), "fp16"))
+    learner, before = Learner(network, task, Training()), network.snapshot()
+
+    def has_moved():
+        return any(not torch.equal(before[k], v) for k, v in network.trained().items())
+
+    learner.scaler = torch.amp.GradScaler(device, 2.0**40, backoff_factor=2.0**-32)
+    assert learner.step(batch, 1e-3).isfinite().all()
+    assert not has_moved()
+    assert learner.step(batch, 1e-3)[-1] > 0
+    assert has_moved()
+
+
+@pytest.mark.parametrize(("major", "precision"), [(6, "fp32"), (7, "fp16"), (9, "bf16")])
+def test_auto_is_the_half_precision_that_the_gpu_has(monkeypatch, major, precision):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (major, 0))
+    monkeypatch.setattr(devices, "_require_working", lambda _: None)
+    assert choose_runtime(Training(smart_lambda=1)).precision == precision
+    assert choose_runtime(Training(smart_lambda=1, smart_dropout="shared")).precision == "fp32"
+
+
+def test_a_gpu_that_cannot_work_is_named_before_any_trial(monkeypatch, study_file):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 100)
+    said = refusal(fsqa.run_study, study_file({"device": "cuda:99"}))
+    assert "cannot run on cuda:99" in said
+    assert not fsqa.list_studies()
+
+
+@pytest.mark.parametrize(("limit", "most"), [("max\n", math.inf), ("1000000\n", 0)])
+def test_free_memory_is_within_a_containers_limit(monkeypatch, tmp_path, limit, most):
+    (path := tmp_path / "memory.max").write_text(limit)
+    monkeypatch.setattr(devices, "_CONTAINER_LIMITS", [path])
+    assert min(most, 1) <= CPU.free_memory() <= most
 
 
 def test_a_step_never_reads_a_value(build):
@@ -72,8 +112,9 @@ def waiting_forbidden():
 
 
 @pytest.mark.skipif("cuda" not in DEVICES, reason="needs CUDA")
-def test_a_step_never_waits_for_cuda(build):
-    network, task, batch = build(Runtime(torch.device("cuda"), bf16=True))
+@pytest.mark.parametrize("precision", DTYPES)
+def test_a_step_never_waits_for_cuda(build, precision):
+    network, task, batch = build(Runtime(torch.device("cuda"), precision))
     learner = Learner(network, task, BOTH_TERMS)
     network.use_dropout(True)
     learner.step(batch, 1e-3)
@@ -82,9 +123,11 @@ def test_a_step_never_waits_for_cuda(build):
     assert terms.isfinite().all()
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_study_in_bf16_learns_and_its_model_answers_on_the_cpu(study_file, device):
-    params = {"device": device, "precision": "bf16", "augment_count": 1}
+@pytest.mark.parametrize(
+    ("device", "precision"), [("cpu", "bf16"), *product(DEVICES[1:], ("bf16", "fp16"))]
+)
+def test_a_study_learns_and_its_model_answers_on_the_cpu(study_file, device, precision):
+    params = {"device": device, "precision": precision, "augment_count": 1}
     params |= {"train_layers": "all", "epochs": 6}
     found = fsqa.run_study(study_file(params, trials=1, search={"lr": [0.01]}, compose=True))
     scores = found["scores"]

@@ -15,7 +15,7 @@ from fsqa.engine import attention
 from fsqa.engine.cpu_layers import OneDnnLinear, dropout
 from fsqa.engine.devices import Runtime, choose_runtime
 from fsqa.engine.encoder import CachedEncoder, PackedEncoder, PaddedEncoder
-from fsqa.engine.packing import Pack, packs
+from fsqa.engine.packing import Pack, Packer
 from fsqa.models.qa.task import span_losses
 from fsqa.params import Hardware, Windowing
 from fsqa.tracking.runs import Run
@@ -175,10 +175,10 @@ def test_a_bare_encoder_trains_whole(tiny_base):
 def test_micro_batches_hold_each_sequence_once_near_the_budget():
     lengths = np.random.default_rng(0).integers(1, 385, 200)
     sequences = [Tokens(np.zeros(n, np.int32), np.zeros(n, np.int8)) for n in lengths]
-    made = list(packs(sequences, CPU.device, 1500))
+    made = list(Packer(CPU.device, 1500).packs(sequences))
     assert sorted(index for indices, _ in made for index in indices) == list(range(200))
     assert all(abs(sum(pack.lengths) - 1500) < 450 for _, pack in made)
-    assert not list(packs([], CPU.device, 1500))
+    assert not list(Packer(CPU.device, 1500).packs([]))
 
 
 def test_dropout_keeps_the_rate_and_the_mean():
@@ -206,7 +206,7 @@ def test_bf16_is_close_to_fp32(tiny_base):
     base = tiny_base("bert")
     reader, pack = base.student(1, 0), pack_of(some_windows(base))
     exact = reader(pack)
-    reader.encoder.runtime = Runtime(CPU.device, bf16=True)
+    reader.encoder.runtime = Runtime(CPU.device, "bf16")
     assert 0 < (reader(pack) - exact).abs().max() < 0.3
 
 

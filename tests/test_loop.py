@@ -66,7 +66,7 @@ def test_micro_batches_do_not_change_the_gradient(tiny_base):
     for budget in (10**6, 50):
         reader = base.student("all", 0)
         reader.module.requires_grad_()
-        reader.encoder.token_budget = budget
+        reader.encoder.packer.budget = budget
         accumulate_gradients(reader, task, batch, Training(), None)
         gradients.append([weight.grad for weight in reader.trained().values()])
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

@@ -232,13 +232,23 @@ def test_a_failure_stays_in_its_trial_and_three_in_a_row_stop_the_study(study_fi
     assert "all #0 failed: training diverged: task_loss is nan" in cli("study", "show", "s").stdout
 
 
-@pytest.mark.parametrize("room", [200, 10])
-def test_out_of_device_memory_retries_with_smaller_micro_batches(tiny_base, monkeypatch, room):
-    real = PackedEncoder.top
+@pytest.mark.parametrize(
+    ("room", "error"),
+    [
+        (200, torch.OutOfMemoryError("CUDA out of memory")),
+        (200, RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)")),
+        (10, torch.OutOfMemoryError("CUDA out of memory")),
+    ],
+)
+def test_out_of_device_memory_retries_with_smaller_micro_batches(
+    tiny_base, monkeypatch, room, error
+):
+    real, failed = PackedEncoder.top, []
 
     def top(encoder, hidden, *rest):
         if len(hidden) > room:
-            raise torch.OutOfMemoryError("CUDA out of memory")
+            failed.append(len(hidden))
+            raise error
         return real(encoder, hidden, *rest)
 
     expected, _ = curve(tiny_base(), 0, epochs=2)
@@ -247,9 +257,13 @@ def test_out_of_device_memory_retries_with_smaller_micro_batches(tiny_base, monk
     if room == 10:
         with pytest.raises(torch.OutOfMemoryError):
             curve(base, 0)
-    else:
-        found, _ = curve(base, 0, epochs=2)
-        assert found[1:] == [pytest.approx(point, rel=1e-4) for point in expected[1:]]
+        return
+    found, _ = curve(base, 0, epochs=2)
+    assert found[1:] == [pytest.approx(point, rel=1e-4) for point in expected[1:]]
+    assert len(set(failed)) == len(failed) > 0
+    failed.clear()
+    curve(base, 0, epochs=2)
+    assert not failed
 
 
 @pytest.mark.parametrize(("sampler", "pruner"), [("tpe", "hyperband"), ("random", "none")])

@@ -12,7 +12,6 @@ from torch import nn
 
 from fsqa.data.texts import load_tasks
 from fsqa.engine import learner
-from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
 from fsqa.engine.loop import train
 from fsqa.engine.packing import Pack
@@ -237,11 +236,10 @@ def test_a_nan_in_a_term_is_named(make, monkeypatch):
         train(network, task, Training(lr=0.01, bregman_mu=1, select_by="dev/score"), print)
 
 
-def test_the_precision_keeps_epsilon(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    assert choose_runtime(Training()).bf16
-    assert choose_runtime(Training(smart_lambda=1, smart_epsilon=0.05)).bf16
-    assert not choose_runtime(Training(smart_lambda=1)).bf16
-    assert "rounds away" in refusal(Training.parse, {"smart_lambda": 1, "precision": "bf16"})
+def test_only_a_faint_perturbation_under_shared_dropout_needs_fp32():
+    faint = {"smart_lambda": 1, "smart_dropout": "shared"}
+    assert Training(**faint).needs_fp32
+    assert not Training(**faint, smart_epsilon=0.05).needs_fp32
+    assert not Training(smart_lambda=1, precision="bf16").needs_fp32
+    assert "rounds away" in refusal(Training.parse, faint | {"precision": "bf16"})
     assert "bregman_beta" in refusal(Training.parse, {"bregman_beta": 0})

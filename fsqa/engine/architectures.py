@@ -24,7 +24,7 @@ class Architecture:
     layers_give_tuples: bool = False
     # The modules that turn the last states into start and end logits.
     qa_head: tuple[str, ...] = ("qa_outputs",)
-    overflows_in_bf16: bool = False
+    needs_fp32: bool = False
 
 
 def _bert_at(layer: Any, hidden: Tensor, pack: Pack, at: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ ARCHITECTURES = {
     "albert": Architecture(
         "packed", projection="encoder.embedding_hidden_mapping_in", shared_layers=_albert_layers
     ),
-    "deberta": Architecture("cached", layers_give_tuples=True, overflows_in_bf16=True),
+    "deberta": Architecture("cached", layers_give_tuples=True, needs_fp32=True),
     "deberta-v2": Architecture("cached", layers_give_tuples=True),
     "modernbert": Architecture("cached", qa_head=("head", "drop", "classifier")),
 }

@@ -7,25 +7,21 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from fsqa.answering.tokens import Tokens
 from fsqa.engine import attention
 from fsqa.engine.architectures import architecture_of
 from fsqa.engine.cpu_layers import use_cheap_dropout
-from fsqa.engine.devices import Runtime
-from fsqa.engine.packing import Pack, packs
+from fsqa.engine.devices import Runtime, is_out_of_memory
+from fsqa.engine.packing import Pack, Packer
 from fsqa.engine.trunk_cache import TrunkCache
 from fsqa.errors import InputError
 
 log = logging.getLogger(__name__)
-
-_SMALLEST_BUDGET = 64
 
 
 class Encoder(ABC):
@@ -33,11 +29,9 @@ class Encoder(ABC):
         use_cheap_dropout(model)
         self.model = model
         self.architecture = architecture_of(model)
-        self.runtime = (
-            replace(runtime, bf16=False) if self.architecture.overflows_in_bf16 else runtime
-        )
+        self.runtime = Runtime(runtime.device) if self.architecture.needs_fp32 else runtime
         self.cache = TrunkCache()
-        self.token_budget = runtime.token_budget
+        self.packer = Packer(runtime.device, runtime.token_budget)
         self.depth: int = model.config.num_hidden_layers
         self.frozen = self.depth + 1
         lists = (m for m in model.modules() if isinstance(m, nn.ModuleList))
@@ -58,17 +52,13 @@ class Encoder(ABC):
     def trained_share(self, frozen: int) -> float:
         return min((self.depth + 1 - frozen) / self.depth, 1)
 
-    def packs(self, sequences: Sequence[Tokens]) -> Iterator[tuple[list[int], Pack]]:
-        return packs(sequences, self.runtime.device, self.token_budget)
-
-    def use_less_memory(self) -> bool:
-        """After the device ran out: halves the micro-batches and the cache. False if it cannot."""
-        if self.token_budget < _SMALLEST_BUDGET:
+    def use_less_memory(self, error: RuntimeError) -> bool:
+        """Halves the micro-batches and the cache, if the error is of a kind that this can mend."""
+        if not (is_out_of_memory(error) and self.packer.halve()):
             return False
-        self.token_budget //= 2
         self.cache.budget //= 2
         self.cache.make_room()
-        log.warning("out of memory; trying micro-batches of %d tokens", self.token_budget)
+        log.warning("out of memory; trying micro-batches of %d tokens", self.packer.budget)
         return True
 
     def require_fit(self, max_length: int) -> None:

@@ -1,5 +1,6 @@
 """One optimiser step: a batch's loss, its gradients, and the update."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from fsqa.engine.task import Sample, Task
 from fsqa.params import Training
 
 MAX_GRADIENT_NORM = 1.0
+# Torch starts at 2^16 and skips a step for each halving, which a run of 30 steps cannot spare.
+_FIRST_LOSS_SCALE = 2.0**8
 TERMS = ("task_loss", "smart_loss", "bregman_loss")
 
 
@@ -29,14 +32,23 @@ class Learner:
             groups, eps=1e-6, weight_decay=params.weight_decay, fused=True
         )
         self.teacher = Teacher(network, params.bregman_beta) if params.bregman_mu else None
+        runtime = network.encoder.runtime
+        # Small gradients underflow in fp16 unless the loss is scaled up.
+        self.scaler = torch.amp.GradScaler(
+            runtime.device.type, _FIRST_LOSS_SCALE, enabled=runtime.precision == "fp16"
+        )
 
     def step(self, batch: list[Sample], lr: float) -> Tensor:
         """One update. Gives the loss terms, and then the gradient's norm."""
         terms = self._gradients(batch)
+        self.scaler.unscale_(self.optimizer)
         norm = nn.utils.clip_grad_norm_(self.weights, MAX_GRADIENT_NORM)
+        if self.scaler.is_enabled():  # An overflow only skips the step and lowers the scale.
+            norm = norm.nan_to_num(0, 0)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
-        self.optimizer.step()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.optimizer.zero_grad()
         if self.teacher:
             self.teacher.follow()
@@ -46,24 +58,29 @@ class Learner:
         while True:
             try:
                 return accumulate_gradients(
-                    self.network, self.task, batch, self.params, self.teacher
+                    self.network, self.task, batch, self.params, self.teacher, self.scaler.scale
                 )
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
                 self.optimizer.zero_grad()
-                if not self.network.encoder.use_less_memory():
+                if not self.network.encoder.use_less_memory(error):
                     raise
 
 
 def accumulate_gradients(
-    network: Network, task: Task, batch: list[Sample], params: Training, teacher: Teacher | None
+    network: Network,
+    task: Task,
+    batch: list[Sample],
+    params: Training,
+    teacher: Teacher | None,
+    scale: Callable[[Tensor], Tensor] = lambda loss: loss,
 ) -> Tensor:
     """Adds the batch's gradients to the weights' `grad`. Gives the `TERMS`, with their weights."""
     total = torch.zeros(len(TERMS), device=network.encoder.runtime.device)
-    for indices, pack in network.encoder.packs([sample.tokens for sample in batch]):
+    for indices, pack in network.encoder.packer.packs([sample.tokens for sample in batch]):
         samples = [batch[index] for index in indices]
         shares = pack.tensor([sample.weight for sample in samples], torch.float32)
         terms = _terms(network, task, samples, pack, params, teacher) @ shares
-        terms.sum().backward()
+        scale(terms.sum()).backward()
         total += terms.detach()
     return total
 

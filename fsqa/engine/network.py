@@ -45,14 +45,14 @@ class Network(ABC):
         with progress.bar(label, sum(map(len, sequences))) as advance:
             while numbers := list(waiting):
                 try:
-                    for group, pack in self.encoder.packs(list(waiting.values())):
+                    for group, pack in self.encoder.packer.packs(list(waiting.values())):
                         with torch.no_grad():
                             outputs = (forward or self)(pack)
                         finite &= outputs.isfinite().all()
                         yield (indices := [numbers[at] for at in group]), outputs
                         advance(sum(len(waiting.pop(index)) for index in indices))
-                except torch.OutOfMemoryError:
-                    if not self.encoder.use_less_memory():
+                except RuntimeError as error:
+                    if not self.encoder.use_less_memory(error):
                         raise
         if not finite:
             raise FsqaError("the model's outputs are not finite; if it is training, lower lr")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from torch import Tensor
 
 from fsqa.answering.tokens import Tokens
 from fsqa.engine.devices import upload
+
+_SMALLEST_BUDGET = 32
 
 
 class Pack:
@@ -67,20 +69,37 @@ class Pack:
         return self.tensor(np.flatnonzero(self._filled))
 
 
-def packs(
-    sequences: Sequence[Tokens], device: torch.device, budget: int
-) -> Iterator[tuple[list[int], Pack]]:
-    """Micro-batches of near-equal token count, each with the indices of its sequences.
+class Packer:
+    """Divides sequences into micro-batches of about `budget` tokens."""
 
-    Like lengths go together. A pack passes the budget by less than one sequence.
-    """
-    lengths = [len(sequence) for sequence in sequences]
-    total = sum(lengths)
-    count = math.ceil(total / budget)
-    groups: dict[int, list[int]] = {}
-    placed = 0
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        groups.setdefault((placed + lengths[index] // 2) * count // total, []).append(index)
-        placed += lengths[index]
-    for indices in groups.values():
-        yield indices, Pack([sequences[index] for index in indices], device)
+    def __init__(self, device: torch.device, budget: int) -> None:
+        self._device, self.budget = device, budget
+        self._latest_size = budget
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        """Copies of a network share it, so that a later trial does not run out of memory again."""
+        return self
+
+    def packs(self, sequences: Sequence[Tokens]) -> Iterator[tuple[list[int], Pack]]:
+        """Packs of near-equal token count, each with the indices of its sequences.
+
+        Like lengths go together. A pack passes the budget by less than one sequence.
+        """
+        lengths = [len(sequence) for sequence in sequences]
+        total = sum(lengths)
+        count = math.ceil(total / self.budget)
+        groups: dict[int, list[int]] = {}
+        placed = 0
+        for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+            groups.setdefault((placed + lengths[index] // 2) * count // total, []).append(index)
+            placed += lengths[index]
+        for indices in groups.values():
+            self._latest_size = sum(lengths[index] for index in indices)
+            yield indices, Pack([sequences[index] for index in indices], self._device)
+
+    def halve(self) -> bool:
+        """Lowers the budget to half of the latest pack. False if that would be too few tokens."""
+        if (budget := min(self.budget, self._latest_size) // 2) < _SMALLEST_BUDGET:
+            return False
+        self.budget = budget
+        return True

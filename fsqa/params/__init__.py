@@ -29,9 +29,9 @@ class Hardware(Strict):
         pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
         description="cpu, mps, cuda or cuda:N. auto takes CUDA, else MPS, else the CPU.",
     )
-    precision: Literal["auto", "fp32", "bf16"] = Field(
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto",
-        description="auto is bf16 on a GPU that has it, unless smart_epsilon is under 0.01.",
+        description="auto is bf16 on a CUDA GPU that has it, fp16 on one such as a T4, else fp32.",
     )
 
     @property
@@ -53,13 +53,20 @@ class Regularisation(Hardware):
 
     @property
     def needs_fp32(self) -> bool:
-        """Near 1, bf16's values are 0.008 apart, so a smaller perturbation is rounded away."""
-        return self.smart_lambda > 0 and self.smart_epsilon < 0.01
+        """Near 1, bf16's values are 0.008 apart, so a smaller perturbation is rounded away.
+
+        That matters only with shared dropout. Fresh masks move the outputs far more than it does.
+        """
+        is_faint = self.smart_epsilon < 0.01 and self.smart_dropout == "shared"
+        return self.smart_lambda > 0 and is_faint
 
     @model_validator(mode="after")
     def _epsilon_survives(self) -> Self:
-        if self.precision == "bf16" and self.needs_fp32:
-            raise ValueError("bf16 rounds away a smart_epsilon under 0.01; use precision auto")
+        if self.precision in ("bf16", "fp16") and self.needs_fp32:
+            raise ValueError(
+                f"{self.precision} rounds away a smart_epsilon under 0.01, which is all that "
+                "shared dropout measures; use precision auto"
+            )
         return self
 
 

@@ -69,7 +69,7 @@ def augment_examples(
 
     candidates = cached_candidates(
         folders.cache() / folders.AUGMENT_CACHE,
-        f"{pretrained.revision} passes={params.augment_passes} bf16={runtime.bf16}",
+        f"{pretrained.revision} passes={params.augment_passes} {runtime.precision}",
         (text for example in examples for text in (example.question, example.context)),
         propose,
     )

@@ -71,8 +71,7 @@ def log_data(run: Run, splits: Mapping[str, Split | TextSplit]) -> None:
 
 def log_base(run: Run, base: Pretrained, runtime: Runtime) -> None:
     tags = {f"fsqa.base.{name}": getattr(base, name) for name in ("source", "revision", "on_hub")}
-    precision = "bf16" if runtime.bf16 else "fp32"
-    run.set_tags(tags | {"fsqa.device": runtime.device, "fsqa.precision": precision})
+    run.set_tags(tags | {"fsqa.device": runtime.device, "fsqa.precision": runtime.precision})
     if RUN_ID.fullmatch(base.source):
         protect_weights(Run(base.source))
 
