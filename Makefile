@@ -30,7 +30,7 @@ test-cluster: install
 gpu: install
 	$(BIN)/python -c "import torch; assert torch.accelerator.is_available(), 'there is no GPU'"
 	$(BIN)/pytest tests/test_devices.py
-	$(BIN)/python -m benchmarks $(DATA) study short long smart predict
+	$(BIN)/python -m benchmarks $(DATA) trials short long smart predict
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,16 +4,13 @@ DATA holds robustqa/, minbert/ and mrqa/. Run it with nothing else busy: each si
 """
 
 import argparse
-import json
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import ROOT, Measured, call, run
-from fsqa.params.types import DISTILBERT_READER as MODEL
+from benchmarks import studies
+from benchmarks.measure import call, run
 
 SHORT = "relation_extraction"
-RATES = 1e-5, 5e-4
 IN_BF16 = "The same in bf16, against the baseline in fp32"
 ROWS = {}
 
@@ -32,20 +29,6 @@ def dev(data, domain=SHORT):
     return data / "robustqa/oodomain_val" / domain
 
 
-def fsqa_study(data, trials, epochs, **more):
-    params = {
-        "train": str(train(data)),
-        "dev": str(dev(data)),
-        "epochs": epochs,
-        "model": MODEL,
-    } | more
-    search = {"lr": {"low": RATES[0], "high": RATES[1], "log": True}}
-    with TemporaryDirectory() as folder:
-        settings = {"params": params, "search": search, "trials": trials}
-        Path(folder, "s.yaml").write_text(json.dumps(settings))
-        return run("-m", "fsqa", "study", "run", "s.yaml", "--json", folder=folder)
-
-
 def learning(*sides):
     for side in sides:
         assert side.facts["losses"][1] < side.facts["losses"][0], "a side did not learn"
@@ -56,20 +39,19 @@ def learning(*sides):
 
 @row
 def study(data):
-    ours = fsqa_study(data, 12, 4)
-    theirs = call("usual_stack.study", train(data), dev(data), 12, 4, *RATES)
+    yield from studies.compared("12 trials of 4 epochs", train(data), dev(data), 12, 4)
 
-    def remarks(side):
-        pruned = sum(trial["state"] == "PRUNED" for trial in side.facts["trials"])
-        return (
-            f"best F1 {side.facts['best']['all']['value']:.2f} with {pruned} pruned, "
-            f"and {theirs.facts['f1']:.2f} in {theirs.facts['epochs']} epochs"
-        )
 
-    yield "A study: 12 trials of 4 epochs", ours, theirs, remarks(ours)
-    if call("measure.cpu_has_bf16").facts["native"]:
-        halved = fsqa_study(data, 12, 4, precision="bf16")
-        yield IN_BF16, halved, theirs, remarks(halved)
+@row
+def long_study(data):
+    yield from studies.on_long_passages(data / "mrqa/NewsQA.jsonl.gz")
+
+
+@row
+def trials(data):
+    """Small trials leave a GPU idle, so several workers share it."""
+    workers = [1, 8] if call("measure.has_gpu").facts["found"] else [1]
+    yield from studies.sustained(train(data), dev(data), workers)
 
 
 @row
@@ -95,14 +77,11 @@ def smart(data):
 
 @row
 def augment(data):
-    folder = train(data).parent
-    ours, theirs = (
-        run("-m", "fsqa", "augment", "--train", folder),
-        call("augmenting.direct", folder),
-    )
-    found = call("augmenting.agreement", folder, 11).facts
+    command = ["-m", "fsqa", "augment", "--train", train(data)]
+    ours, theirs = run(*command), run(*command, "--augment-passes", 0)
+    found = call("augmenting.agreement", train(data).parent, 11).facts
     yield (
-        "augment",
+        "augment, against one mask at a time",
         ours,
         theirs,
         f"{found['share']:.0%} of {found['picks']} picks in the exact top 3",
@@ -119,31 +98,6 @@ def predict(data):
         halved = call("ours.predict", path, 900, "bf16")
         del halved.facts["flops"]  # The matrix rate is that of fp32.
         yield IN_BF16, halved, theirs, ""
-
-
-@row
-def trial(data):
-    few, many = (fsqa_study(data, trials, 0) for trials in (2, 22))
-    ours = Measured((many.seconds - few.seconds) / 20, many.peak_bytes)
-    params = {"train": train(data), "dev": dev(data), "epochs": 0, "model": MODEL}
-    command = ["-m", "mlflow", "run", ROOT, "-e", "train-expert", "--env-manager", "local"]
-    with TemporaryDirectory() as folder:
-        # The first makes the store.
-        _, theirs = (
-            run(*command, *(f"-P{k}={v}" for k, v in params.items()), folder=folder) for _ in "12"
-        )
-    yield "The fixed cost of a trial", ours, theirs, ""
-
-
-@row
-def start(data):
-    def typical(*arguments):
-        runs = [run("-m", *arguments, "--help") for _ in range(5)]
-        return Measured(median(one.seconds for one in runs), runs[0].peak_bytes)
-
-    theirs = typical("mlflow")
-    yield "fsqa --help", typical("fsqa"), theirs, ""
-    yield "fsqa train-expert --help", typical("fsqa", "train-expert"), theirs, ""
 
 
 @row

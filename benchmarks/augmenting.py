@@ -1,9 +1,5 @@
-"""Augmentation done the direct way, and how far fsqa's picks agree with exact ones."""
+"""How far the picks of `augment` agree with exact ones."""
 
-import torch
-from transformers import AutoModelForMaskedLM, AutoTokenizer
-
-from benchmarks.measure import timed
 from fsqa.data.questions import read_questions
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.pretrained import from_hub
@@ -12,33 +8,6 @@ from fsqa.models.qa.augment.masked_lm import MaskedLm
 from fsqa.params import AugmentParams
 
 MODEL = AugmentParams.model_fields["augment_model"].default
-_SAMPLE, _BATCH = 32, 8
-
-
-@torch.no_grad()
-def direct(path):
-    """A 384-token pass, with the whole vocabulary head, for each token of each question's first
-    window. A sample is timed and scaled.
-    """
-    examples, device = (
-        read_questions(path).examples,
-        choose_runtime(AugmentParams(train=path)).device,
-    )
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForMaskedLM.from_pretrained(MODEL).to(device)
-    texts = [e.question for e in examples], [e.context for e in examples]
-    inputs = tokenizer(
-        *texts, truncation=True, max_length=384, padding="max_length", return_tensors="pt"
-    )
-    passes = int(inputs.attention_mask.sum()) - 3 * len(examples)
-
-    def sample():
-        for rows in torch.arange(_SAMPLE).split(_BATCH):
-            ids = inputs.input_ids[rows].to(device)
-            ids[:, 5] = tokenizer.mask_token_id
-            model(ids, inputs.attention_mask[rows].to(device)).logits[:, 5].topk(3)
-
-    return {"seconds": timed(sample) * passes / _SAMPLE}
 
 
 class _Spots(MaskedLm):

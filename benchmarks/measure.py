@@ -78,12 +78,24 @@ def matrix_rate():
     return {"flops": 2 * size**3 / seconds}
 
 
+def has_gpu():
+    import torch
+
+    return {"found": torch.accelerator.is_available()}
+
+
 def cpu_has_bf16():
     """False where there is a GPU, since both sides then use bf16 already."""
     import torch
 
     native = torch.cpu.get_capabilities().get("avx512_bf16")
     return {"native": bool(native) and not torch.accelerator.is_available()}
+
+
+def trials_per_minute(study):
+    """Of an Optuna study, after its first third, by when every worker has started."""
+    ends = sorted(trial.datetime_complete for trial in study.trials)[len(study.trials) // 3 :]
+    return 60 * (len(ends) - 1) / (ends[-1] - ends[0]).total_seconds()
 
 
 def forward_flops(config, lengths):

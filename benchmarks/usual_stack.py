@@ -13,7 +13,7 @@ from transformers import (
     get_linear_schedule_with_warmup,
 )
 
-from benchmarks.measure import timed
+from benchmarks.measure import timed, trials_per_minute
 from fsqa.data.questions import read_questions
 from fsqa.models.qa.scores import score_answer
 from fsqa.params.types import DISTILBERT_READER
@@ -119,18 +119,22 @@ def predict(path, count):
     return {"seconds": seconds, "weights": sum(p.nbytes for m in models for p in m.parameters())}
 
 
-def study(train_path, dev_path, trials, epochs, low, high):
+def study(train_path, dev_path, trials, epochs, rates, frozen, prunes=True):
+    """With `frozen`, it trains only the top two layers and the head, as fsqa does."""
     import mlflow
     import optuna
 
     train, dev = (Questions(read_questions(path).examples) for path in (train_path, dev_path))
-    base, done, best = load(), [], {"f1": 0}
+    base, done, best = load(), [], {"f1": -1}
+    if frozen:
+        for module in (base.base_model.embeddings, *base.base_model.transformer.layer[:-2]):
+            module.requires_grad_(False)
 
     def objective(trial):
         torch.manual_seed(0)
         model, scores = copy.deepcopy(base), []
         with mlflow.start_run(nested=True):
-            mlflow.log_param("lr", lr := trial.suggest_float("lr", low, high, log=True))
+            mlflow.log_param("lr", lr := trial.suggest_float("lr", *rates, log=True))
             for step, loss in enumerate(epochs_of(model, train, lr, epochs), 1):
                 scores.append(f1 := dev.f1(model))
                 done.append(step)
@@ -138,7 +142,7 @@ def study(train_path, dev_path, trials, epochs, low, high):
                 if f1 > best["f1"]:
                     best.update(f1=f1, model=copy.deepcopy(model))
                 trial.report(f1, step)
-                if trial.should_prune():
+                if prunes and trial.should_prune():
                     raise optuna.TrialPruned
         return max(scores)
 
@@ -150,4 +154,4 @@ def study(train_path, dev_path, trials, epochs, low, high):
         search.optimize(objective, trials)
         best["model"].save_pretrained("best")
         mlflow.log_artifacts("best")
-    return {"f1": best["f1"], "epochs": len(done)}
+    return {"f1": best["f1"], "epochs": len(done), "rate": trials_per_minute(search)}

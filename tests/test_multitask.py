@@ -45,7 +45,7 @@ def test_a_trained_model_is_tracked_registered_and_used(multitask):
     assert served.iloc[0].to_dict() == pytest.approx(row)
     assert "a pair of texts" in refusal(fsqa.predict, run.id, task="match", text="One.")
     assert "did you mean 'match'" in refusal(fsqa.predict, run.id, task="matc", text="One.")
-    assert "--task and --text" in refusal(fsqa.predict, run.id, question="Q?", context="C.")
+    assert "either --data, or --text" in refusal(fsqa.predict, run.id, question="Q?", context="C.")
 
     onward = fsqa.train_smart(**multitask | {"model": run.id, "epochs": 0})
     assert onward["metrics"]["dev/score"] == metrics["best/dev/score"]
@@ -155,7 +155,7 @@ def test_labels_keep_their_names_and_blank_ones_are_counted():
 @pytest.mark.parametrize(
     ("content", "kind", "message"),
     [
-        ("txt,label\na,1\n", "regression", "no column 'text'; did you mean 'txt'?"),
+        ("txt,label\na,1\n", "regression", "the header: has no 'text'; did you mean 'txt'?"),
         ("text,label\na,high\n", "regression", "line 2: a regression label must be a number"),
         ("text;label\na;1.200\nb;2,5\n", "regression", "mix decimal commas"),
         ("text\tlabel\na\t1,200\n", "regression", "must be a number"),

@@ -8,11 +8,11 @@ from pathlib import Path
 from threading import Barrier
 
 import pytest
-from conftest import ROOT, SAMPLE, cli, refusal
+from conftest import ROOT, SAMPLE, cli, eventually, refusal
 from mlflow.exceptions import MlflowException
 
 import fsqa
-from fsqa.tracking import store
+from fsqa.tracking import batching, store
 from fsqa.tracking.runs import Run
 
 
@@ -104,7 +104,7 @@ def test_runs_that_are_first_to_log_the_same_data_at_once_all_have_it():
         for number in range(10):
             together.wait()
             try:
-                run.log_dataset("train", "data", f"digest{number}", {})
+                run.log_datasets({"train": ("data", f"digest{number}", {})})
             except MlflowException as error:
                 failures.append(error.message)
         return failures
@@ -112,3 +112,18 @@ def test_runs_that_are_first_to_log_the_same_data_at_once_all_have_it():
     with ThreadPoolExecutor(len(runs)) as pool:
         assert list(pool.map(log_all, runs)) == [[]] * len(runs)
     assert [len(run.fetch().inputs.dataset_inputs) for run in runs] == [10] * len(runs)
+
+
+def test_a_batch_is_written_as_one_and_without_waiting_for_the_next_write(home, monkeypatch):
+    monkeypatch.setattr(batching, "_SECONDS", 0.2)
+    run = Run.start(store.experiment_id("e"), "r", {})
+    with run.batching():
+        run.log_metrics({"loss": 1}, 1)
+        eventually(lambda: Run(run.id).history("loss") == {1: 1})
+        monkeypatch.setattr(batching, "_SECONDS", 60)
+        run.log_metrics({"loss": 2}, 2)
+        run.set_tags({"a": "b"})
+        assert "a" not in Run(run.id).tags
+        assert run.history("loss") == {1: 1, 2: 2}
+        run.set_tags({"a": "c"})
+    assert Run(run.id).tags["a"] == "c"

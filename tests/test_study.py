@@ -7,6 +7,7 @@ from conftest import DOMAINS, SAMPLE, cli, refusal
 
 import fsqa
 from fsqa.models import cache
+from fsqa.models.qa.model import QaModel
 from fsqa.stats.wording import caveats
 from fsqa.study.pruning import EPOCHS, FIRST_LOSS, make_pruner
 from fsqa.tracking import store
@@ -246,3 +247,24 @@ def test_a_parameter_can_join_a_trainers_search_and_two_studies_be_compared(stud
     compared = fsqa.compare_studies(["s", "other"])
     assert compared["settings"]["params.epochs"] == [1, 2]
     assert [pair["held_out"] for pair in compared["paired"]] == [True, False]
+
+
+def test_a_trial_outside_the_best_writes_no_weights_unless_those_were_deleted(
+    study_file, monkeypatch
+):
+    saved, real = [], QaModel.save
+
+    def save(model, folder, *, standalone):
+        saved.extend([] if standalone else [model.experts[0].run_id])
+        real(model, folder, standalone=standalone)
+
+    monkeypatch.setattr(QaModel, "save", save)
+    # Untrained, they all tie, and the earlier one wins.
+    path = study_file({"domain": "recipes", "epochs": 0}, keep=1)
+    first, second = (trial["run_id"] for trial in fsqa.run_study(path)["trials"])
+    assert first in saved
+    assert second not in saved
+    assert "dev-answers.json" in Run(second).list_files()
+    for run in (first, second):
+        store.client().delete_run(run)
+    assert fsqa.run_study(path, ["trials=3"])["trials"][2]["run_id"] in saved

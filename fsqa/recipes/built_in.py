@@ -32,6 +32,8 @@ _SWITCHES = {
 
 
 class BuiltIn(Recipe[B]):
+    is_sole_writer = True
+
     def __init__(self, name: str, params: type[B], cache: ModelCache | None = None) -> None:
         self.name, self.Params, self.cache = name, params, cache or ModelCache()
         self.defaults = {
@@ -63,10 +65,12 @@ class BuiltIn(Recipe[B]):
 
 
 def log_data(run: Run, splits: Mapping[str, Split | TextSplit]) -> None:
+    described = {}
     for use, split in splits.items():
         counts = {"examples": len(split.examples), "repaired": split.repaired}
         counts |= {"skipped": split.skipped, "left_out": split.left_out}
-        run.log_dataset(use, split.source, split.digest, counts)
+        described[use] = split.source, split.digest, counts
+    run.log_datasets(described)
 
 
 def log_base(run: Run, base: Pretrained, runtime: Runtime) -> None:

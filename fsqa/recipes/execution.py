@@ -84,6 +84,8 @@ class Trial:
     baseline: DevBaseline | None = None
     # Those of the study's further objectives and constraints.
     other_metrics: Sequence[str] = ()
+    # Takes the result of a run that is about to end, and says whether its weights are wanted.
+    keeps: Callable[["Result"], bool] = lambda result: True
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ class Recipe(Protocol[P]):
     name: str
     # The value of each parameter that is left out.
     defaults: Config
+    # Whether no other code uses its run while it works, so that writes can be held back.
+    is_sole_writer: bool = False
 
     def coerce(self, name: str, value: Any, place: str, root: Path) -> Any:
         """One value in its parameter's type, with paths taken from `root`. Errors name `place`."""
@@ -136,6 +140,8 @@ def execute(
     """Logs the parameters, runs the recipe, and ends the run. A study opens `run` itself."""
     with interrupts.deferred(), ExitStack() as stack:
         run = stack.enter_context(ending(run or _own_run(prepared, stack)))
+        if trial and recipe.is_sole_writer:
+            stack.enter_context(run.batching())
         used = {k: v for k, v in prepared.config["params"].items() if k not in prepared.unused}
         run.log_params(used, prepared.run_tags)
         run.log_json(CONFIG, prepared.config)

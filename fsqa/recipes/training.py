@@ -49,7 +49,7 @@ from fsqa.tracking.scores import (
     log_examples,
     scores_file,
 )
-from fsqa.tracking.weights import WEIGHTS, has_model
+from fsqa.tracking.weights import DROPPED, WEIGHTS, has_model
 
 log = logging.getLogger(__name__)
 
@@ -88,13 +88,19 @@ class Trainer(BuiltIn[T]):
         with torch.random.fork_rng(devices=[]):  # Training seeds the process's generator.
             fit = self._fit_folds if self.folds(params) else self._fit
             setup, best, logger = fit(prepared, run, trial)
+        result = Result(run, {trial.metric: logger.curve} if trial else {})
+        run.log_metrics(
+            {SIZE: size_mb(setup.network.module)} | logger.unlogged(best.report), params.epochs
+        )
+        log_answers(run, "dev", prepared.examples("dev"), best.report.dev.rows)
+        if trial and not trial.keeps(result):
+            run.set_tags({DROPPED: "true"})
+            return result
         model = setup.model_of(best)
-        costs = {SIZE: size_mb(setup.network.module)}
         if not trial or LATENCY in trial.other_metrics:
             with setup.network.encoder.cache.unused():
-                costs[LATENCY] = fmean(latencies_ms(model, prepared.examples("dev"), _TIMED))
-        run.log_metrics(costs | logger.unlogged(best.report), params.epochs)
-        log_answers(run, "dev", prepared.examples("dev"), best.report.dev.rows)
+                latency = fmean(latencies_ms(model, prepared.examples("dev"), _TIMED))
+            run.log_metrics({LATENCY: latency}, params.epochs)
         if self.logs_standalone and not trial:
             log_model(run, model)
         else:
@@ -102,7 +108,7 @@ class Trainer(BuiltIn[T]):
                 model.save(folder, standalone=False)
         if not trial:
             self._test(prepared, run, model)
-        return Result(run, {trial.metric: logger.curve} if trial else {})
+        return result
 
     def _fit(
         self, prepared: Prepared[T], run: Run, trial: Trial | None

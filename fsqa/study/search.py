@@ -21,11 +21,11 @@ from fsqa.study.claim import Claim
 from fsqa.study.metadata import StudyMetadata, store_baseline, stored_baseline
 from fsqa.study.plan import Plan
 from fsqa.study.pruning import Pruner
-from fsqa.study.ranking import best_first, by_value, pareto_set, ranked
+from fsqa.study.ranking import as_loss, best_first, by_value, pareto_set, ranked
 from fsqa.study.sampling import JOINTLY_FROM, Proposer
 from fsqa.study.storage import Storage
 from fsqa.tracking import store
-from fsqa.tracking.runs import WINNER, Run
+from fsqa.tracking.runs import WINNER, Run, all_exist
 from fsqa.tracking.scores import DevBaseline
 from fsqa.tracking.weights import discard_weights
 
@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 _LONGEST_NAME = 512
 # On a trial of a trainer: the objective before training.
 UNTRAINED = "untrained"
+# On a trial that was outside the best `keep` as it ended, and so stored no weights.
+WEIGHTLESS = "weightless"
 _KEPT = "fsqa.kept"
 # How old a worker's knowledge of other workers' trials may be, in seconds.
 _STALE_AFTER = 1
@@ -212,8 +214,20 @@ class Search:
             for name, axis in self.plan.space.axes.items()
         }
 
+    def is_outranked(self, number: int, value: float) -> bool:
+        """Whether `keep` trials rank above one with this value."""
+        spec, direction = self.plan.spec, self.plan.spec.objective.direction
+        best = by_value(self.recent_trials, direction)[: spec.keep]
+        place = as_loss(value, direction), number
+        above = [t for t in best if (as_loss(t.values[0], direction), t.number) < place]
+        return len(above) == spec.keep and all_exist(
+            self.experiment_id, [trial.user_attrs["run_id"] for trial in above]
+        )
+
     def keep_best(self, latest: FrozenTrial | None = None) -> None:
         """Tags the winner, and deletes the weights of the trials outside the best `keep`."""
+        if latest and (latest.state != TrialState.COMPLETE or latest.user_attrs.get(WEIGHTLESS)):
+            return
         # What a function logs is its own to keep, so only a new winner changes anything.
         drops, direction = not self.plan.spec.function, self.plan.spec.objective.direction
         if latest and not drops:
@@ -242,7 +256,8 @@ class Search:
         front = pareto_set(best, spec.objective.direction) if len(spec.objectives) > 1 else ()
         spared = {*runs[: runs.index(kept[-1]) + 1], *(t.user_attrs["run_id"] for t in front)}
         complete = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        return [run for trial in complete if (run := trial.user_attrs["run_id"]) not in spared]
+        stored = (trial for trial in complete if not trial.user_attrs.get(WEIGHTLESS))
+        return [run for trial in stored if (run := trial.user_attrs["run_id"]) not in spared]
 
 
 def open_searches(plan: Plan, metadata: StudyMetadata, storage: Storage) -> list[Search]:

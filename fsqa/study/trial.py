@@ -15,9 +15,9 @@ from fsqa.stats.comparison import Rows
 from fsqa.study.claim import Claim
 from fsqa.study.pruning import EPOCHS, FIRST_LOSS
 from fsqa.study.ranking import EXCESS, MEASURED, TIE_BREAKS, as_loss, winner_of
-from fsqa.study.search import UNTRAINED, Search
+from fsqa.study.search import UNTRAINED, WEIGHTLESS, Search
 from fsqa.tracking.attempts import DIED, RunKey
-from fsqa.tracking.runs import CAUSE, REPEAT, Run, safe_key
+from fsqa.tracking.runs import CAUSE, REPEAT, Run
 from fsqa.tracking.scores import compare_scores, kept_scores
 from fsqa.tracking.weights import discard_weights
 
@@ -35,6 +35,7 @@ class TrialRunner:
         self._advance, self._done = advance, 0.0
         # Of a trial that lost a race: the leader's value, less its lead on the folds that both ran.
         self._raced_value: float | None = None
+        self._first_run: Run | None = None
 
     def run(self, invocation: str) -> str | None:
         """Gives the cause, if the trial failed. An outage leaves it to be taken up again.
@@ -71,8 +72,8 @@ class TrialRunner:
             value = min(steps, key=lambda value: as_loss(value, plan.spec.objective.direction))
         value = value if self._raced_value is None else self._raced_value
         if value is not None and plan.score_key != plan.metric:
-            run = Run(self.trial.user_attrs["run_id"])
-            if safe_key(plan.score_key) not in run.fetch().data.metrics:
+            run = self._first_run or Run(self.trial.user_attrs["run_id"])
+            if not run.has_metric(plan.score_key):
                 run.log_metrics({plan.score_key: value})
 
     def _run_seed(self, repeat: int) -> Result:
@@ -83,11 +84,13 @@ class TrialRunner:
         else:
             prepared = plan.prepare(self.search.domain, self.search.config_of(self.trial), repeat)
             report = partial(self._report, repeat)
-            trial = Trial(plan.metric, report, self.search.baseline, plan.other_metrics)
+            keeps = partial(self._keeps, repeat)
+            trial = Trial(plan.metric, report, self.search.baseline, plan.other_metrics, keeps)
             start = partial(key.start, self.search.experiment_id, prepared.run_tags)
             run, earlier = start() if self.claim.is_new else key.open(), attrs.get("runs", [])
             self.claim.set("runs", [*earlier[:repeat], run.id, *earlier[repeat + 1 :]])
             if not repeat:
+                self._first_run = run
                 self.claim.set("run_id", run.id)
             self.claim.save()
             result = execute(plan.recipe, prepared, run, trial)
@@ -96,6 +99,15 @@ class TrialRunner:
         elif plan.spec.patience and plan.trains:
             self.claim.set(UNTRAINED, result.history(plan.metric).get(0))
         return result
+
+    def _keeps(self, repeat: int, result: Result) -> bool:
+        """False where it is known already that the seed's weights would be deleted."""
+        plan = self.plan
+        if plan.other_metrics or plan.spec.repeats > 1:
+            return bool(plan.other_metrics) or not repeat
+        value = self._figures(result)[plan.metric]
+        self.claim.set(WEIGHTLESS, is_out := self.search.is_outranked(self.trial.number, value))
+        return not is_out
 
     def _figures(self, result: Result) -> dict[str, float]:
         """A seed's objectives and constrained metrics: by default, as of the step that counts."""

@@ -109,6 +109,8 @@ class RunCheckpointer:
         self._saved = time.monotonic()
 
     def restore(self, state: "LoopState") -> None:
+        if self._run.created:
+            return
         if not (path := self._run.tags.get(CHECKPOINT, "")).startswith(self._prefix):
             return
         with suppress(DamagedFile):
@@ -128,6 +130,7 @@ class RunCheckpointer:
         with self._run.logging_folder(path) as folder:
             state.save(folder)
         self._run.set_tags({CHECKPOINT: path})
+        self._run.flush()
         if earlier and earlier != CHECKPOINTS:
             self._run.delete_files(earlier)
         self._saved = time.monotonic()

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from mlflow.tracking import fluent
 from fsqa.data.examples import digest
 from fsqa.errors import DamagedFile, InputError, redact, require_known
 from fsqa.tracking import store
+from fsqa.tracking.batching import Batch
 
 ENTRY_POINT = "mlflow.project.entryPoint"
 PARENT = "mlflow.parentRunId"
@@ -34,6 +35,7 @@ STAND_IN = "fsqa.stand_in"
 SNAPSHOT = "fsqa.snapshot"
 
 CONFIG = "config.json"
+_TABLES = "mlflow.loggedArtifacts"
 
 # MLflow's limit on a key, and on the name of a run or a dataset.
 _LONGEST_NAME = 250
@@ -47,6 +49,10 @@ class Run:
         # As it was made, if this process made it.
         self.created: entities.Run | None = None
         self.has_checkpointed = False
+        self._batch: Batch | None = None
+        # What was written through this object, which need not be asked for again.
+        self._own_metrics: set[str] = set()
+        self._own_tags: dict[str, str] = {}
 
     @classmethod
     def start(cls, experiment_id: str, name: str, tags: Mapping[str, str]) -> "Run":
@@ -55,7 +61,35 @@ class Run:
         (run := cls(created.info.run_id)).created = created
         return run
 
+    @contextmanager
+    def batching(self) -> Iterator[None]:
+        """Metrics, parameters and tags are written together, at the latest as the block ends."""
+        self._batch = batch = Batch(self._client, self.id)
+        try:
+            yield
+        finally:
+            self._batch = None
+            batch.write()
+
+    def flush(self) -> None:
+        if self._batch:
+            self._batch.write()
+
+    def _write(
+        self,
+        metrics: Sequence[entities.Metric] = (),
+        params: Sequence[entities.Param] = (),
+        tags: Sequence[entities.RunTag] = (),
+    ) -> None:
+        if self._batch:
+            self._batch.add(metrics, params, tags)
+        else:
+            self._client.log_batch(self.id, metrics, params, tags, synchronous=True)
+        self._own_metrics |= {metric.key for metric in metrics}
+        self._own_tags |= {tag.key: tag.value for tag in tags}
+
     def fetch(self) -> entities.Run:
+        self.flush()
         try:
             return self._client.get_run(self.id)
         except MlflowException as error:
@@ -68,15 +102,18 @@ class Run:
     @property
     def exists(self) -> bool:
         """False once it is deleted, even if it could still be restored."""
-        return self.is_stored and self.fetch().info.lifecycle_stage == "active"
+        return self._stage() == "active"
 
     @property
     def is_stored(self) -> bool:
         """True of a deleted run too, until `mlflow gc` removes it."""
+        return self._stage() is not None
+
+    def _stage(self) -> str | None:
         try:
-            return bool(self.fetch())
+            return self.fetch().info.lifecycle_stage
         except InputError:
-            return False
+            return None
 
     @property
     def tags(self) -> dict[str, str]:
@@ -103,7 +140,7 @@ class Run:
             self._client.set_terminated(self.id, status)
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
-        self._client.log_batch(self.id, tags=[entities.RunTag(k, str(v)) for k, v in tags.items()])
+        self._write(tags=[entities.RunTag(k, str(v)) for k, v in tags.items()])
 
     def delete_tag(self, key: str) -> None:
         run = self.fetch()
@@ -114,8 +151,7 @@ class Run:
         """Logs the new ones. MLflow refuses another spelling of one that `mlflow run` logged."""
         logged = (self.created or self.fetch()).data
         new = {k: v for k, v in params.items() if k not in logged.params and v is not None}
-        self._client.log_batch(
-            self.id,
+        self._write(
             params=[entities.Param(safe_key(k), redact(str(v))) for k, v in new.items()],
             tags=[entities.RunTag(key, value) for key, value in tags.items() - logged.tags.items()],
         )
@@ -126,7 +162,10 @@ class Run:
     def log_points(self, points: Iterable[tuple[str, float, float, int]]) -> None:
         """Each point is a metric, its value, its time in seconds and its step."""
         batch = [entities.Metric(safe_key(k), v, int(t * 1000), step) for k, v, t, step in points]
-        self._client.log_batch(self.id, metrics=batch, synchronous=True)
+        self._write(batch)
+
+    def has_metric(self, metric: str) -> bool:
+        return (key := safe_key(metric)) in self._own_metrics or key in self.fetch().data.metrics
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -146,18 +185,23 @@ class Run:
                 state._active_experiment_id, stack[:] = before
 
     def history(self, metric: str) -> dict[int, float]:
+        self.flush()
         points = self._client.get_metric_history(self.id, safe_key(metric))
         return {p.step: p.value for p in sorted(points, key=lambda p: (p.step, p.timestamp))}
 
-    def log_dataset(self, use: str, source: str, fingerprint: str, counts: dict[str, int]) -> None:
-        profile, place = json.dumps(counts), json.dumps({"uri": source})
-        dataset = entities.Dataset(
-            use[:_LONGEST_NAME], fingerprint, "local", place, profile=profile
-        )
-        context = entities.InputTag("mlflow.data.context", use[:_LONGEST_NAME])
-        inputs = [entities.DatasetInput(dataset, [context])]
+    def log_datasets(self, by_use: Mapping[str, tuple[str, str, dict[str, int]]]) -> None:
+        """Each is its source, its digest and its counts."""
+        inputs, tags = [], {}
+        for use, (source, fingerprint, counts) in by_use.items():
+            name, place = use[:_LONGEST_NAME], json.dumps({"uri": source})
+            dataset = entities.Dataset(
+                name, fingerprint, "local", place, profile=json.dumps(counts)
+            )
+            context = entities.InputTag("mlflow.data.context", name)
+            inputs.append(entities.DatasetInput(dataset, [context]))
+            tags[safe_key(f"fsqa.data.{use}")] = json.dumps({"digest": fingerprint} | counts)
         store.write_shared(lambda: self._client.log_inputs(self.id, inputs))
-        self.set_tags({safe_key(f"fsqa.data.{use}"): json.dumps({"digest": fingerprint} | counts)})
+        self.set_tags(tags)
 
     def share_datasets(self, runs: Iterable["Run"], use: str) -> None:
         """Has as its own inputs too those that the runs had for this use."""
@@ -196,9 +240,10 @@ class Run:
         """Logs rows in the layout that MLflow's UI shows as a table."""
         columns = list(dict.fromkeys(name for row in rows for name in row))
         self.log_json(path, {"columns": columns, "data": [[*map(r.get, columns)] for r in rows]})
-        listed = json.loads(self.tags.get("mlflow.loggedArtifacts", "[]"))
-        if (entry := {"path": path, "type": "table"}) not in listed and "/" not in path:
-            self.set_tags({"mlflow.loggedArtifacts": json.dumps([*listed, entry])})
+        if "/" not in path:
+            listed = json.loads((self._own_tags if self.created else self.tags).get(_TABLES, "[]"))
+            if (entry := {"path": path, "type": "table"}) not in listed:
+                self.set_tags({_TABLES: json.dumps([*listed, entry])})
 
     def read_table(self, path: str) -> list[dict[str, Any]]:
         table = self.read_json(path)
@@ -218,6 +263,7 @@ class Run:
         return store.local_folder(f"{self.fetch().info.artifact_uri}/{path}")
 
     def delete_files(self, path: str) -> None:
+        self.flush()  # A stored tag may still point to them.
         if path in self.list_files(path.rpartition("/")[0] or None):
             self._files.delete_artifacts(path)
 
@@ -236,6 +282,13 @@ def find_runs(experiment: str, tags: Mapping[str, str]) -> list[Run]:
     query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
     search = partial(store.client().search_runs, [found.experiment_id], query)
     return [Run(run.info.run_id) for run in store.every(search)]
+
+
+def all_exist(experiment_id: str, run_ids: Sequence[str]) -> bool:
+    """In one request."""
+    query = f"attributes.run_id IN ({', '.join(map(repr, run_ids))})"
+    found = store.every(partial(store.client().search_runs, [experiment_id], query))
+    return len(found) == len(run_ids)
 
 
 def active_run_ids(experiment: str) -> set[str]:
