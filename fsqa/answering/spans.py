@@ -72,12 +72,14 @@ def expected_f1(answers: Spans, truths: Spans) -> Floats:
     """
     start, end = answers.characters.T.astype(np.float32)[..., None]
     true_start, true_end = truths.characters.T.astype(np.float32)
-    shared = (np.minimum(end, true_end) - np.maximum(start, true_start)).clip(0)
-    lengths, odds = (
-        (end - start + (true_end - true_start)).clip(1),
-        np.exp(truths.sums - truths.sums[0]),
-    )
-    return (2 * shared / lengths * odds).sum(1) / odds.sum()
+    lengths, odds = end - start + (true_end - true_start), np.exp(truths.sums - truths.sums[0])
+    # In place, since this is the largest part of decoding.
+    table = np.minimum(end, true_end)
+    table -= np.maximum(start, true_start)
+    np.maximum(table, 0, out=table)
+    table /= np.maximum(lengths, 1, out=lengths)
+    table *= 2 * odds
+    return table.sum(1) / odds.sum()
 
 
 def log_sum_exp(values: Floats) -> Floats:
