@@ -53,6 +53,7 @@ def run_all(listed):
 def test_the_readme():
     quickstart = re.search(r"quickstart: install\n\t\S+/(.*)", (ROOT / "Makefile").read_text())[1]
     shown = [words for words in commands("README.md") if words[0] == "fsqa"]
+    shown[0] += ["--time", "1m"]  # Otherwise `fit` searches for eight.
     write_users_files()
     printed = run_all([quickstart.split(), *shown])
     assert any("7 May" in text for line, text in printed.items() if line.startswith("fsqa predict"))
