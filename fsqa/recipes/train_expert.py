@@ -35,6 +35,9 @@ from fsqa.stats.wording import BASE, BEST_SENTENCE
 from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import DevBaseline, log_examples
 
+# Roughly the most that is read of a long passage, for estimating the time left.
+_CHARACTERS_SELECTED = 3000
+
 
 class TrainExpert(Trainer[ExpertParams]):
     def prepare(self, params: ExpertParams) -> Prepared[ExpertParams]:
@@ -51,12 +54,13 @@ class TrainExpert(Trainer[ExpertParams]):
         if params.augment_count:
             self.cache.pretrained(params.augment_model)
         data = {use: split for use in ("train", "dev", "test") if (split := getattr(splits, use))}
+        read = None if params.context_budget == "all" else _CHARACTERS_SELECTED
         return Prepared(
             **self.described(params.with_lr(encoder.trained_share(frozen))),
             data=data,
             metrics=[*TRAIN_METRICS, *metrics],
             digests=self.digests(params, data),
-            cost=sum(len(example.question) + len(example.context) for example in examples),
+            cost=sum(len(example.question) + len(example.context[:read]) for example in examples),
         )
 
     def data_paths(self, params: ExpertParams) -> list[str | None]:
