@@ -97,22 +97,25 @@ def documents(model, data, scratch):
 def server(model, data, scratch):
     short = [[as_request(example)] for example in questions(data / "test" / SHORT)[:160]]
     text = " ".join({example.context: 0 for example in questions(data / "test" / PAPERS)})
-    largest = [
-        {"question": "What is found?", "context": (text * 9)[: MOST_CHARACTERS // 2 - 20]}
-    ] * 2
+    said = []
     with ThreadPoolExecutor(8) as clients, served(model) as post:
         post(short[0])
         alone = len(short) / timed(lambda: [*map(post, short)])
         together = len(short) / timed(lambda: [*clients.map(post, short)])
-        running, waits = clients.submit(post, largest), []
-        while not running.done() and len(waits) < 40:
-            waits.append(timed(post, short[len(waits)]))
-            time.sleep(0.2)
-    return (
-        f"{alone:.1f} requests a second from one client, {together:.1f} from eight; beside the "
-        f"largest request, {len(waits)} short ones took {median(waits):.2f} s, "
-        f"{max(waits):.2f} s at most"
-    )
+        # The largest that is allowed, as two huge passages and as many that are read whole.
+        for rows in (2, 1000):
+            size = MOST_CHARACTERS // rows - 20
+            passages = ((text * 9)[at * 1000 :][:size] for at in range(rows))
+            largest = [{"question": "What is found?", "context": one} for one in passages]
+            running, waits = clients.submit(post, largest), []
+            while not running.done() and len(waits) < 40:
+                waits.append(timed(post, short[len(waits)]))
+                time.sleep(0.2)
+            said.append(
+                f"beside {rows} passages, {len(waits)} short ones took {median(waits):.2f} s, "
+                f"{max(waits):.2f} s at most"
+            )
+    return f"{alone:.1f} requests a second from one client, {together:.1f} from eight; {said}"
 
 
 if __name__ == "__main__":

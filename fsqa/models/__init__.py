@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol
 
 from fsqa.data.documents import Documents
 from fsqa.data.examples import Seen
+from fsqa.engine.encoder import Encoder
 from fsqa.engine.task import Evaluation
 from fsqa.params import FileOptions, Gate
 from fsqa.stats.comparison import Rows
@@ -27,6 +28,10 @@ class Model(Protocol):
     @property
     def seen(self) -> Seen:
         """The examples that it was trained or chosen on."""
+
+    @property
+    def encoder(self) -> Encoder:
+        """Its encoder, or the one whose trunk and micro-batches its experts share."""
 
     def predict(self, examples: Sequence[Any], top_k: int = 1) -> list[dict[str, Any]]:
         """A row for each example, in their order. With `top_k`, its `alternatives` are the rest."""

@@ -70,6 +70,8 @@ def _foreign_application(name: str) -> Any:
 
 
 def application(model: Model) -> Starlette:
+    # A small request waits for a large one's micro-batch, which on a CPU can take seconds.
+    model.encoder.packer.budget //= 4
     answers = Batcher(model)
 
     async def invoke(request: Request) -> JSONResponse:

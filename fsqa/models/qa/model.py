@@ -16,6 +16,7 @@ from fsqa.data.documents import Documents
 from fsqa.data.examples import Example
 from fsqa.data.questions import stream_questions, to_example
 from fsqa.data.splits import load_labelled
+from fsqa.engine.encoder import Encoder
 from fsqa.engine.task import Evaluation
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.errors import InputError
@@ -50,6 +51,10 @@ class QaModel(Mixture):
 
     # True of a reader that fsqa did not train, until the user says whether it may abstain.
     abstains_where_scored: bool = False
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.base.reader.encoder
 
     def describe(self) -> str:
         trained = [domain for e in self.experts if e.run_id for domain in e.trained_on]
