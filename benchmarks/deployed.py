@@ -115,7 +115,8 @@ def server(model, data, scratch):
                 f"beside {rows} passages, {len(waits)} short ones took {median(waits):.2f} s, "
                 f"{max(waits):.2f} s at most"
             )
-    return f"{alone:.1f} requests a second from one client, {together:.1f} from eight; {said}"
+    rates = f"{alone:.1f} requests a second from one client, {together:.1f} from eight"
+    return "; ".join([rates, *said])
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from fsqa.study.metadata import StudyMetadata, read_studies
 from fsqa.study.ranking import MEASURED, best_first, is_feasible, pareto_set, winner_of
 from fsqa.study.storage import Storage, existing_storage
 from fsqa.tracking import store
-from fsqa.tracking.runs import Run, active_run_ids
+from fsqa.tracking.runs import Run, latest_metrics
 from fsqa.tracking.scores import (
     BASELINE_NAME,
     CANDIDATES,
@@ -124,7 +124,7 @@ def _pareto(metadata: StudyMetadata, study: optuna.Study, runs: set[str]) -> lis
 
 
 def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
-    studies, runs = searches_of(metadata, storage), active_run_ids(metadata.name)
+    studies, runs = searches_of(metadata, storage), set(latest_metrics(metadata.name))
     changes = {part: study.user_attrs.get(CHANGES, []) for part, study in studies.items()}
     trials: list[dict[str, Any]] = [
         {"number": trial.number, "domain": part}

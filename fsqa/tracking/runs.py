@@ -291,11 +291,12 @@ def all_exist(experiment_id: str, run_ids: Sequence[str]) -> bool:
     return len(found) == len(run_ids)
 
 
-def active_run_ids(experiment: str) -> set[str]:
+def latest_metrics(experiment: str) -> dict[str, dict[str, float]]:
+    """By the id of each run that is not deleted."""
     if not (found := store.client().get_experiment_by_name(experiment)):
-        return set()
+        return {}
     search = partial(store.client().search_runs, [found.experiment_id])
-    return {run.info.run_id for run in store.every(search)}
+    return {run.info.run_id: run.data.metrics for run in store.every(search)}
 
 
 def all_runs(
