@@ -43,7 +43,7 @@ def test_a_study_killed_at_twenty_moments_ends_as_if_it_never_was(study_file, ho
         ("CREATE TABLE", rng.randrange(1, 6)),  # In Optuna's store,
         ("CREATE TABLE", rng.randrange(20, 40)),  # and in MLflow's.
         ("INSERT INTO runs", 1),
-        *(("INSERT", rng.randrange(1, 70)) for _ in range(12)),
+        *(("INSERT", rng.randrange(1, 36)) for _ in range(12)),
         ("INSERT INTO logged_models", 1),
         ("INSERT INTO registered_models", 1),
         ("INSERT INTO model_versions", 1),

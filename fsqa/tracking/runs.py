@@ -13,6 +13,7 @@ from typing import Any
 from mlflow import entities
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from mlflow.tracking import fluent
 
 from fsqa.data.examples import digest
@@ -233,6 +234,10 @@ class Run:
 
     @contextmanager
     def fetching(self, path: str) -> Iterator[Path]:
+        """A file or folder to read. A local one is not copied, which would show a progress bar."""
+        if isinstance(self._files, LocalArtifactRepository):
+            yield Path(self._files.artifact_dir, path)
+            return
         with TemporaryDirectory() as folder:
             yield Path(self._files.download_artifacts(path, folder))
 
