@@ -1,6 +1,7 @@
 """Each device against the CPU in fp32. Run on the CPU too, these check the half precisions."""
 
 import math
+import re
 from contextlib import contextmanager, nullcontext
 from itertools import product
 
@@ -19,6 +20,9 @@ from fsqa.engine.pretrained import from_folder
 from fsqa.engine.smart import Teacher
 from fsqa.models.qa.reader import load_base
 from fsqa.params import Training
+from fsqa.study.plan import plan_study
+from fsqa.study.run import _job
+from fsqa.study.storage import storage_url
 
 ACCELERATOR = torch.accelerator.current_accelerator(check_available=True)
 DEVICES = ["cpu", *([ACCELERATOR.type] if ACCELERATOR else [])]
@@ -84,6 +88,23 @@ def test_a_gpu_that_cannot_work_is_named_before_any_trial(monkeypatch, study_fil
     said = refusal(fsqa.run_study, study_file({"device": "cuda:99"}))
     assert "cannot run on cuda:99" in said
     assert not fsqa.list_studies()
+
+
+def test_a_study_with_workers_leaves_the_device_to_them(monkeypatch, study_file):
+    """Here any use of the GPU fails, and in the workers there is no such GPU."""
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 100)
+    said = refusal(fsqa.run_study, study_file({"device": "cuda:99"}), workers=2)
+    assert re.match(r"worker \d: .*this machine has no cuda:99", said)
+    assert not fsqa.show_study("s")["trials"]
+
+
+def test_a_submitter_without_the_workers_device_finishes_on_its_own(study_file):
+    path = study_file({"device": "cuda:99", "precision": "fp16"})
+    plan = plan_study(path, (), None, storage_url(None))
+    plan.use_any_device()
+    assert plan.hardware == {"device": "auto", "precision": "auto"}
+    assert plan.recipe.baseline(plan.prepare("all", plan.space.first())).rows
+    assert _job(plan, "", None)["spec"]["params"]["device"] == "cuda:99"
 
 
 @pytest.mark.parametrize(("limit", "most"), [("max\n", math.inf), ("1000000\n", 0)])

@@ -1,8 +1,10 @@
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import huggingface_hub
 import psutil
 import pytest
 from conftest import eventually, is_gone, refusal, started
@@ -11,7 +13,7 @@ import fsqa
 from fsqa.errors import redact
 from fsqa.study.pools import Job, local_slots
 from fsqa.tracking import store
-from fsqa.tracking.runs import all_runs
+from fsqa.tracking.runs import Run, all_runs
 
 SMALL = {"epochs": 1, "domain": "recipes"}
 
@@ -76,6 +78,22 @@ def test_a_file_in_the_working_folder_does_not_stand_in_for_a_library(study_file
     Path("optuna.py").write_text("raise SystemExit(1)")
     trials = fsqa.run_study(study_file(SMALL, trials=2), workers=2)["trials"]
     assert [trial["state"] for trial in trials] == ["COMPLETE"] * 2
+
+
+def test_workers_train_the_submitters_revision_of_a_hub_model(study_file, tiny, home, monkeypatch):
+    revisions = {"ours": "a" * 40, "theirs": "b" * 40}
+    for cache, latest in revisions.items():
+        folder = home / cache / "models--some--reader"
+        for revision in revisions.values():
+            shutil.copytree(tiny(), folder / "snapshots" / revision)
+        (folder / "refs").mkdir()
+        (folder / "refs/main").write_text(latest)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(home / "ours"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(home / "theirs"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    found = fsqa.run_study(study_file({"model": "some/reader", "epochs": 1}), workers=2)
+    used = {Run(trial["run_id"]).tags["fsqa.base.revision"] for trial in found["trials"]}
+    assert used == {revisions["ours"]}
 
 
 def test_workers_take_the_gpus_in_turn_and_divide_the_threads():

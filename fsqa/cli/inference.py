@@ -10,7 +10,7 @@ import typer
 import fsqa
 from fsqa.cli import options
 from fsqa.cli.output import Json, emit, say, table
-from fsqa.cli.terminal import printable
+from fsqa.cli.terminal import import_slowly, printable
 from fsqa.data.writers import Format
 
 app = typer.Typer()
@@ -46,6 +46,7 @@ def evaluate(
         "device": device,
         "precision": precision,
     }
+    import_slowly("fsqa.serving.evaluate")
     scores = fsqa.evaluate(model, data, split=split, gate=gate, abstain=abstain, **given)
     emit(scores, as_json, _render_scores)
 
@@ -99,6 +100,7 @@ def predict(
     }
     asked |= {"abstain": abstain, "documents": documents}
     asked |= {"top_k": top_k, "min_confidence": min_confidence}
+    import_slowly("fsqa.serving.predict")
     if output:
         done = fsqa.save_predictions(model, data, output=output, format=format, **asked)
         emit(done, as_json, lambda _: say(f"Wrote {done['count']:,} predictions to {output}"))

@@ -4,8 +4,9 @@ import logging
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from importlib import import_module
 
 from rich.console import Console
 from rich.progress import (
@@ -48,6 +49,12 @@ def reporting(*, verbose: bool) -> Iterator[None]:
             yield
     finally:
         logger.removeHandler(handler)
+
+
+def import_slowly(module: str) -> None:
+    """Imports a module that needs torch, which takes seconds, and says so in a terminal."""
+    with err.status("loading torch and transformers") if err.is_terminal else nullcontext():
+        import_module(module)
 
 
 class _LiveBars:

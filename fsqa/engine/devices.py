@@ -74,12 +74,19 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype = torch.long) -
     return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 
+def has_device(name: str) -> bool:
+    """Counting them starts no driver, and so takes none of a GPU's memory."""
+    if name in ("auto", "cpu"):
+        return True
+    device = torch.device(name)
+    return (device.index or 0) < torch.get_device_module(device).device_count()
+
+
 def choose_runtime(hardware: Hardware) -> Runtime:
-    counts = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
-    best = next(kind for kind, count in counts.items() if count)
-    device = torch.device(best if hardware.device == "auto" else hardware.device)
-    if (device.index or 0) >= counts[device.type]:
+    if not has_device(hardware.device):
         raise InputError(f"device: this machine has no {hardware.device}; use auto or cpu")
+    best = next(filter(has_device, ("cuda", "mps", "cpu")))
+    device = torch.device(best if hardware.device == "auto" else hardware.device)
     if device.type != "cpu":
         _require_working(device)
     if hardware.precision != "auto":

@@ -1,11 +1,14 @@
 """Loading models, and keeping what a process has loaded or worked out for its later trials."""
 
+import gc
 import os
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
+
+import torch
 
 from fsqa.answering.decoding import Answer, Decoding
 from fsqa.answering.windows import Window, cut_windows
@@ -39,7 +42,9 @@ class ModelCache:
         """`memory_share` is how much of a device's free memory the trunk caches may take."""
         self._memory_share = memory_share / int(os.environ.get("FSQA_WORKERS_PER_DEVICE", "1"))
         self._made: dict[Hashable, Any] = {}
-        self._trunk_caches: list[TrunkCache] = []
+        self._trunk_caches: dict[torch.device, list[TrunkCache]] = {}
+        # By name. Once found or given, a Hub model's revision does not move.
+        self.hub_revisions: dict[str, str] = {}
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._made:
@@ -48,7 +53,11 @@ class ModelCache:
 
     def pretrained(self, name: str, revision: str | None = None) -> Pretrained:
         """The files of anything that MODEL can be."""
-        return self.once(("pretrained", name, revision), lambda: _find(name, revision))
+        wanted = revision or self.hub_revisions.get(name)
+        found = self.once(("pretrained", name, revision), lambda: _find(name, wanted))
+        if found.on_hub and not revision:
+            self.hub_revisions[name] = found.revision
+        return found
 
     def base(self, name: str, runtime: Runtime, revision: str | None = None) -> Base:
         """A model to train from: a transformers pretrained, or a saved expert on its own base."""
@@ -108,10 +117,10 @@ class ModelCache:
 
     def _caching(self, encoder: Encoder) -> Encoder:
         """The bases that a study searches divide one budget."""
-        free = self.once(("memory", encoder.runtime.device), encoder.runtime.free_memory)
-        self._trunk_caches.append(encoder.cache)
-        for cache in self._trunk_caches:
-            cache.budget = int(free * self._memory_share / len(self._trunk_caches))
+        free = self.once(("memory", device := encoder.runtime.device), encoder.runtime.free_memory)
+        (sharing := self._trunk_caches.setdefault(device, [])).append(encoder.cache)
+        for cache in sharing:
+            cache.budget = int(free * self._memory_share / len(sharing))
         return encoder
 
     def _merged(self, pretrained: Pretrained, runtime: Runtime) -> Base:
@@ -167,13 +176,20 @@ class ModelCache:
 
     def release(self, base: Base) -> None:
         """Gives the share of memory of a base that will not be trained to the others."""
-        cache = base.reader.encoder.cache
-        if cache in self._trunk_caches:
-            self._trunk_caches.remove(cache)
-            for other in self._trunk_caches:
-                other.budget += cache.budget // len(self._trunk_caches)
+        encoder = base.reader.encoder
+        if (cache := encoder.cache) in (sharing := self._trunk_caches[encoder.runtime.device]):
+            sharing.remove(cache)
+            for other in sharing:
+                other.budget += cache.budget // len(sharing)
             cache.budget = 0
             cache.make_room()
+
+    def clear(self) -> None:
+        """Gives a GPU's memory back, for other processes to use."""
+        self._made.clear()
+        self._trunk_caches.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def _find(name: str, revision: str | None) -> Pretrained:

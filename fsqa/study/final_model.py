@@ -59,7 +59,7 @@ def _model_run(
     elif spec.for_each:
         return None
     else:
-        plan.trainer.publish(run := sources[0], data)
+        plan.trainer.publish(run := sources[0], data | plan.own_hardware)
     # A format 1 run's baseline had no threshold, so it is scored again.
     if BASELINE_NAME not in run.tags and (examples := read_examples(run, "test")):
         runtime = choose_runtime(Hardware.parse(plan.hardware))

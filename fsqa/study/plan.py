@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, cast
 
 from fsqa import folders
 from fsqa.data.settings import read_settings
-from fsqa.data.splits import labelled, require_routable
 from fsqa.data.tables import with_tables_stored
 from fsqa.errors import InputError, require_known
-from fsqa.params import DATA_PARAMS, Hardware, Training, Windowing, implied_values
+from fsqa.params import Hardware, Training, implied_values
 from fsqa.params.types import DISTILBERT_READER
 from fsqa.projects.catalog import find_project, list_projects
 from fsqa.projects.functions import Function
 from fsqa.projects.mlproject import OWN, Project, read_project
 from fsqa.projects.snapshot import snapshot
 from fsqa.recipes import RECIPES, load_recipe
-from fsqa.recipes.execution import COSTS, Config, Prepared, Recipe
+from fsqa.recipes.execution import Config, Prepared, Recipe
 from fsqa.recipes.function import RETURNED, FunctionRecipe
 from fsqa.recipes.project import ProjectRecipe
 from fsqa.study.metadata import StudyMetadata, read_studies
+from fsqa.study.preflight import preflight
 from fsqa.study.space import build_space
 from fsqa.study.spec import Objective, Spec, find_study, overridden, parse_spec
 from fsqa.study.storage import existing_storage
@@ -32,8 +32,6 @@ if TYPE_CHECKING:  # It imports torch, which a study of a project does without.
     from fsqa.recipes.training import Trainer
 
 DEFAULT_TRIALS = 20
-# The name of a study's only search.
-ALL = "all"
 # The outcome of the base that a screen chose.
 CHOSEN = "chosen"
 # Starts the fingerprint's key for a model that only some trials use.
@@ -44,7 +42,10 @@ _TRAINERS_ONLY = ("screen", "for_each", "compose")
 
 
 class Plan:
-    """`began` is what is stored of the study. `project` and `function` stand in for the spec's."""
+    """`began` is what is stored of the study.
+
+    A worker is given the submitter's `project`, `function` and `revisions` of Hub models.
+    """
 
     def __init__(
         self,
@@ -53,6 +54,7 @@ class Plan:
         began: StudyMetadata | None,
         project: Project | None = None,
         function: Function | None = None,
+        revisions: Mapping[str, str] | None = None,
     ) -> None:
         self.spec, self.root, self.began = spec, root, began
         if spec.function and (extra := spec.model_fields_set & _NOT_FOR_FUNCTIONS):
@@ -62,6 +64,10 @@ class Plan:
         # Whether it runs one of fsqa's own trainers.
         self.trains = not (self.project or self.function)
         self.recipe = self._recipe()
+        if revisions:
+            self.trainer.cache.hub_revisions |= revisions
+        # What this process uses in place of a device that only the study's workers have.
+        self.own_hardware: Config = {}
         # The study's `params`, with their types and with absolute paths.
         self.given = {
             name: self._coerce(name, value, f"params.{name}")
@@ -93,7 +99,7 @@ class Plan:
             raise InputError("search: the grid has over 100,000 points; set trials or narrow it")
         self.varied = list(dict.fromkeys(name for config in self.space.edges for name in config))
         # Each search's name, with its first configuration prepared.
-        self.searches = self._preflight()
+        self.searches = preflight(self)
 
     @property
     def settings(self) -> Config:
@@ -120,7 +126,7 @@ class Plan:
 
     @property
     def hardware(self) -> Config:
-        return {name: self.settings[name] for name in Hardware.model_fields}
+        return {name: self.settings[name] for name in Hardware.model_fields} | self.own_hardware
 
     def budget_beside(self, outside: int = 0) -> int:
         """Trials per search, where `outside` of them lie outside its space."""
@@ -130,22 +136,28 @@ class Plan:
 
     def params(self, search: str, config: Config, repeat: int = 0) -> Any:
         """A trial's parameters. Each repeat has the next seed."""
-        values = self.fixed | config
+        values = self.fixed | config | self.own_hardware
         if self.spec.for_each and search:
             values["domain"] = search
         if repeat and "seed" in self.recipe.defaults:
             values["seed"] = int((self.settings | config)["seed"]) + repeat
         return self.recipe.parse(values, key="params")
 
+    def params_on_cpu(self, search: str, config: Config) -> Any:
+        """For checking a study, which must neither need nor occupy its workers' device."""
+        params = self.params(search, config)
+        return params.model_copy(update={"device": "cpu"}) if self.trains else params
+
     def prepare(self, search: str, config: Config, repeat: int = 0) -> Prepared[Any]:
         return self.recipe.prepare(self.params(search, config, repeat))
 
     def fingerprint(self, search: str) -> dict[str, Any]:
         """What has to stay the same for old and new trials to be comparable."""
-        spec, found = self.spec, self.recipe.fingerprint(self.params(search, self.space.first()))
+        spec = self.spec
+        found = self.recipe.fingerprint(self.params_on_cpu(search, self.space.first()))
         for config in self.space.edges if self.trains else ():
             for name in config.keys() & {"model", "augment_model"}:
-                own = self.recipe.fingerprint(self.params(search, config))
+                own = self.recipe.fingerprint(self.params_on_cpu(search, config))
                 found[REVISION + config[name]] = own[f"params.{name}"]
         settings = ("project", "entry_point", "sampler", "seed", "repeats")
         limits = {"further objectives": self.objectives()[1:], "constraints": self.constraints()}
@@ -160,9 +172,25 @@ class Plan:
             **{k: v for k, v in found.items() if k not in [f"params.{n}" for n in self.varied]},
         }
 
+    def require_device(self) -> None:
+        """Of a process that is to run trials."""
+        if self.trains:
+            from fsqa.engine.devices import choose_runtime  # It needs torch.
+
+            for config in [self.space.first(), *self.space.edges]:
+                choose_runtime(self.params("", config))
+
+    def use_any_device(self) -> None:
+        """Of a process that only submits them: it screens and tests on what it has."""
+        if self.trains:
+            from fsqa.engine.devices import has_device
+
+            named = {(self.settings | config)["device"] for config in [{}, *self.space.edges]}
+            self.own_hardware = {} if all(map(has_device, named)) else Hardware().model_dump()
+
     def use_base(self, model: str) -> None:
         self.fixed["model"] = model
-        self.searches = self._preflight()
+        self.searches = preflight(self)
 
     def freeze_code(self, key: str) -> Path | None:
         """Has the trials of the study `key` run a copy of a project that is not under git."""
@@ -285,67 +313,6 @@ class Plan:
         if self.began and self.began.first_format == 1 and self.recipe.name == "train-expert":
             needed["model"] = DISTILBERT_READER  # The default that it began with.
         return metric, at, self.implied | {"seed": self.spec.seed} | needed | given
-
-    def _preflight(self) -> dict[str, Prepared[Any]]:
-        """Tries the edges of the search space against the data and the model."""
-        spec, first, names = self.spec, self.space.first(), [ALL]
-        if spec.promote and not spec.register_as:
-            raise InputError("promote: give `register` too, the name of the model to promote")
-        if self.trains:
-            self._require_comparable()
-        if spec.for_each:
-            params = self.params("", first)
-            reading = self.trainer.cache.read(params.train, params.file_options())
-            names = labelled(params.train, reading, params.domain).domains
-        for config in self.space.edges:
-            for name in names if "model" in config and self.trains else names[:1]:
-                self._require_same_dev(name, config)
-        for model in () if self.began and self.began.screen else self.bases:
-            for name in names:
-                self._require_same_dev(name, first | {"model": model})
-            if not self.reader.base(self.params("", first | {"model": model})).answers_questions:
-                raise InputError(
-                    f"screen.models: {model} is a bare encoder, which cannot answer untrained"
-                )
-        searches = {name: self.prepare(name, first) for name in names}
-        for prepared in searches.values() if self.trains else ():
-            require_known("objective.metric", self.metric, prepared.metrics)
-            for metric in self.other_metrics:
-                place = "constraints" if metric in spec.constraints else "objective"
-                require_known(place, metric, [*prepared.metrics, *COSTS])
-            if spec.compose:
-                require_routable(prepared.data["train"].domains, prepared.data["dev"])
-            if spec.promote and not (prepared.splits("test") or self.settings["folds"]):
-                raise InputError("promote: it needs held-out data; give test, holdout or folds")
-        return searches
-
-    def _require_same_dev(self, search: str, config: Config) -> None:
-        """A model's dev set leaves out what it was trained on before, which may differ by model."""
-        own, first = self.prepare(search, config), self.prepare(search, self.space.first())
-        is_checked = not self.began or self.began.first_format > 1
-        if is_checked and own.examples("dev") != first.examples("dev"):
-            raise InputError(
-                f"{own.params.model} and {first.params.model} cannot be compared, as one was "
-                "trained on some of the dev examples; give a dev set that is new to both"
-            )
-
-    def _require_comparable(self) -> None:
-        spec = self.spec
-        if (spec.for_each or spec.compose) and "domain" not in self.recipe.defaults:
-            raise InputError("for_each and compose need domains, which only train-expert has")
-        for name in self.varied:
-            if name in DATA_PARAMS:
-                raise InputError(f"search.{name}: trials on different data cannot be compared")
-            if name == "model" and spec.screen:
-                raise InputError("search.model: the screen chooses it; leave one of them out")
-            if name == "keep_epoch":
-                raise InputError("search.keep_epoch: objective.at sets it for every trial")
-            if spec.compose and name in ("model", *Windowing.model_fields):
-                raise InputError(
-                    f"search.{name}: the experts of a mixture must share it; put it under params"
-                )
-        if spec.register_as and spec.for_each and not spec.compose:
-            raise InputError("register: with for_each there is one model only if compose is true")
 
 
 def _require_direction(objective: Objective, metric: str, key: str = "objective") -> None:

@@ -71,6 +71,10 @@ def run_study(
             log.warning("%s: only %d dev examples, too few to tell trials apart", domain, size)
     for earlier in () if plan.began else plan.spec.warm_start:
         open_study(earlier, url)
+    if scheduler:
+        plan.use_any_device()
+    elif count == 1:
+        plan.require_device()
     if dry_run:
         return plan.describe() | {"workers": scheduler or count}
 
@@ -91,6 +95,8 @@ def run_study(
         with ending(parent):
             if pool and any(search.finished() < search.budget for search in searches):
                 job = _job(plan, url, parent if scheduler else None)
+                if plan.bases and not scheduler:
+                    plan.trainer.cache.clear()  # Of what the screen left on the workers' device.
                 # Workers stop when they find this lock free.
                 with shared.lock(invocation):
                     supervise(pool, Job(job, invocation=invocation, deadline=deadline), searches)
@@ -128,6 +134,7 @@ def _job(plan: Plan, url: str, staging: Run | None) -> dict[str, Any]:
         "root": str(plan.root),
         "project": plan.project and asdict(plan.project) | {"path": str(plan.project.folder)},
         "function": plan.function and plan.function.packed(),
+        "revisions": plan.trainer.cache.hub_revisions if plan.trains else {},
         "inputs": send_inputs(staging, files) if staging else {},
         "storage": url,
         "env": env,

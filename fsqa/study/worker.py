@@ -111,7 +111,8 @@ def _work_as_process() -> None:
     metadata = read_studies(storage)[spec.name]
     project = job["project"] and Project(**job["project"])
     function = job["function"] and Function.unpacked(job["function"])
-    plan = Plan(spec, Path(job["root"]), metadata, project, function)
+    plan = Plan(spec, Path(job["root"]), metadata, project, function, job["revisions"])
+    plan.require_device()
     with interrupts.deferred(), quiet_optuna():
         work(open_searches(plan, metadata, storage), job["invocation"], job["deadline"])
 
