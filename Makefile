@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # The tests are mostly small processes starting, so two at a time with a thread each is quickest.
 # Each of those would compile the package afresh where Python is told to write no bytecode.

@@ -3,19 +3,19 @@ name: fsqa
 channels:
   - conda-forge
 dependencies:
-  - python=3.11
+  - python=3.14
   - pip
   - pip:
-      - cloudpickle==3.1.3
+      - cloudpickle==3.1.2
       - filelock==4.7.0
       - html-text==0.7.1
-      - huggingface_hub==2.9.0
+      - huggingface_hub==2.10.0
       - Jinja2==3.1.6
       - joblib==1.6.0
       - lazy-loader==0.6
       - mlflow==3.19.0
       - mmh3==5.3.2
-      - numpy==2.4.6
+      - numpy==2.6.0
       - onnx==1.24.0
       - onnxruntime==1.32.0
       - openpyxl==3.1.5
@@ -28,20 +28,20 @@ dependencies:
       - pyarrow==26.0.1
       - pydantic==2.14.4
       - pypdf==7.5.0
-      - PyStemmer==3.1.0
+      - PyStemmer==3.2.1
       - PyYAML==6.0.5
       - requests==2.34.2
       - rich==15.0.0
       - safetensors==0.8.0
-      - scikit-learn==1.9.1
-      - scipy==1.17.1
+      - scikit-learn==1.10.0
+      - scipy==1.18.1
       - sentencepiece==0.2.3
       - sentencex==1.0.32
-      - SQLAlchemy==2.1.10
+      - SQLAlchemy==2.1.11
       - sqlite-utils==4.4
       - starlette==1.11.2
       - tokenizers==0.23.3
-      - torch==2.13.0
+      - torch==2.16.0
       - transformers==5.27.1
-      - typer==0.35.0
-      - uvicorn==0.58.0
+      - typer==0.37.1
+      - uvicorn==0.59.1

@@ -57,7 +57,7 @@ def git(folder: Path, *arguments: str) -> str:
 
 def start_child(
     module: str, job: Mapping[str, Any], env: Mapping[str, str], output: IO[Any]
-) -> "subprocess.Popen[bytes]":
+) -> subprocess.Popen[bytes]:
     """Runs a module, which calls `receive_job`, as the leader of a new process group."""
     # With -P, a Python file in the working folder cannot stand in for a library.
     command = [sys.executable, "-P", "-m", module]

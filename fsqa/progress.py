@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeVar
 
 from fsqa import interrupts
 
-T = TypeVar("T")
 Advance = Callable[[float], None]
 Display = Callable[[str, float], AbstractContextManager[Advance]]
 
@@ -28,7 +26,7 @@ def bar(label: str, total: float) -> Iterator[Advance]:
         yield advance
 
 
-def each(label: str, items: Sequence[T]) -> Iterator[T]:
+def each[T](label: str, items: Sequence[T]) -> Iterator[T]:
     """The items, with a bar over them."""
     with bar(label, len(items)) as advance:
         for item in items:

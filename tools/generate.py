@@ -24,9 +24,10 @@ def conda_yaml() -> str:
     }
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     packages = "".join(f"      - {pins[re.split('[>=]', name)[0]]}\n" for name in needed)
+    python = (ROOT / ".python-version").read_text().strip()
     return (
         f"# {NOTICE}\nname: fsqa\nchannels:\n  - conda-forge\n"
-        f"dependencies:\n  - python=3.11\n  - pip\n  - pip:\n{packages}"
+        f"dependencies:\n  - python={python}\n  - pip\n  - pip:\n{packages}"
     )
 
 
@@ -63,14 +64,21 @@ from fsqa.recipes import run_recipe
 """
 
 
+def spelt(kind) -> str:
+    if isinstance(kind, typing.Union):
+        return " | ".join(map(spelt, typing.get_args(kind)))
+    if typing.get_origin(kind) is typing.Annotated:
+        return spelt(kind.__origin__)
+    name = kind.__name__ if isinstance(kind, type) else str(kind).removeprefix("typing.")
+    return name.replace("NoneType", "None")
+
+
 def keyword(name, field) -> str:
     kind = field.annotation
     if name in ACCEPTED:
         kind = ACCEPTED[name] + (" | None" if field.default is None else "")
-    elif typing.get_origin(kind) is typing.Union:  # An annotated string, or None.
-        kind = "str | None"
     else:
-        kind = kind.__name__ if isinstance(kind, type) else str(kind).removeprefix("typing.")
+        kind = spelt(kind)
     default = "" if field.is_required() else f" = {field.default!r}"
     return f"    {name}: {kind}{default},\n".replace("'", '"')
 

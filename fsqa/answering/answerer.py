@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from fsqa import progress
 from fsqa.answering.calibration import Calibration
@@ -53,15 +53,12 @@ def settings_from_json(entry: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-E = TypeVar("E", bound=ExpertSettings)
-
-
 def widest_budget(experts: Iterable[ExpertSettings]) -> int | None:
     budgets = [expert.decoding.context_budget or 0 for expert in experts]
     return max(budgets) if all(budgets) else None
 
 
-class Answerer(ABC, Generic[E]):
+class Answerer[E: ExpertSettings](ABC):
     """Experts by domain. A lone expert or a plain reader has only a fallback."""
 
     windowing: WindowSizes
@@ -195,5 +192,5 @@ class Answerer(ABC, Generic[E]):
         return rows
 
 
-def confidence(answer: Answer, domain: str, weights: Mapping[E, float]) -> float:
+def confidence[E: ExpertSettings](answer: Answer, domain: str, weights: Mapping[E, float]) -> float:
     return sum(g * expert.confidence(answer, domain) for expert, g in weights.items())

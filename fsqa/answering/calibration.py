@@ -62,7 +62,7 @@ class Calibration:
     blank: Weights = (0.0, 1.0)
 
     @classmethod
-    def fitted(cls, rows: Sequence[Mapping[str, Any]]) -> "Calibration":
+    def fitted(cls, rows: Sequence[Mapping[str, Any]]) -> Calibration:
         """From the evaluation rows of questions that the reader was not trained on."""
 
         def fit(part: Sequence[Mapping[str, Any]], start: Weights) -> Weights:

@@ -37,7 +37,7 @@ class Decoding:
     context_budget: int | None = None
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Decoding":
+    def from_json(cls, fields: dict[str, Any]) -> Decoding:
         return replace(cls(**fields), length_prior=tuple(fields["length_prior"]))
 
 
@@ -57,9 +57,9 @@ class Answer:
     # From 0 to 1, against the likely spans of all the windows.
     expected_f1: float = 0.0
     # The next best answers. None overlaps another, or has the same text.
-    alternatives: tuple["Answer", ...] = ()
+    alternatives: tuple[Answer, ...] = ()
 
-    def or_nothing(self, threshold: float | None) -> "Answer":
+    def or_nothing(self, threshold: float | None) -> Answer:
         """The empty answer, if the margin is under `threshold`."""
         if threshold is None or self.margin >= threshold:
             return self
@@ -139,7 +139,7 @@ def _candidates(windows: Sequence[Window], sums: Sequence[Floats], top_k: int) -
     if top_k > 1:  # Hundreds of spans overlap each answer, and alternatives lie beyond those.
         return top_spans(windows, sums, 4 * _CANDIDATES * top_k, -math.inf)
     best = max(table.max(initial=-math.inf) for table in sums)
-    return top_spans(windows, sums, _CANDIDATES, best - _NEGLIGIBLE)
+    return top_spans(windows, sums, _CANDIDATES, float(best - _NEGLIGIBLE))
 
 
 def _likely(spans: Spans) -> Spans:

@@ -17,7 +17,7 @@ class AnswerOptions:
     top_k: int = 1
     min_confidence: float = 0.0
 
-    def updated(self, values: Mapping[str, Any]) -> "AnswerOptions":
+    def updated(self, values: Mapping[str, Any]) -> AnswerOptions:
         """With those of its fields that `values` has. A table's blank, NaN, is no value."""
         given = {k: v for k in OPTION_NAMES if (v := values.get(k)) is not None and v == v}
         count, least = (given.get(name, getattr(self, name)) for name in OPTION_NAMES)

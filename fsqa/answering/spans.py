@@ -35,13 +35,13 @@ class Spans:
     # [N, (start, end)].
     characters: NDArray[np.int32]
 
-    def __getitem__(self, index: Any) -> "Spans":
+    def __getitem__(self, index: Any) -> Spans:
         return Spans(self.sums[index], self.places[index], self.characters[index])
 
     def __len__(self) -> int:
         return len(self.sums)
 
-    def apart_from(self, start: int, end: int) -> "Spans":
+    def apart_from(self, start: int, end: int) -> Spans:
         return self[(self.characters[:, 1] <= start) | (self.characters[:, 0] >= end)]
 
 

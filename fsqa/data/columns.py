@@ -58,7 +58,7 @@ def unquoted(cell: Any) -> Any:
     plain = _LITERAL.sub(lambda found: f"{found[1]}," if found[2] else found[1], plain)
     try:
         return ast.literal_eval(plain)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
         return cell
 
 

@@ -63,13 +63,13 @@ class Seen:
     chosen: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, trained: Iterable[Any] = (), chosen: Iterable[Any] = ()) -> "Seen":
+    def of(cls, trained: Iterable[Any] = (), chosen: Iterable[Any] = ()) -> Seen:
         return cls(frozenset(e.key for e in trained), frozenset(e.key for e in chosen))
 
-    def __or__(self, other: "Seen") -> "Seen":
+    def __or__(self, other: Seen) -> Seen:
         return Seen(self.trained | other.trained, self.chosen | other.chosen)
 
-    def __deepcopy__(self, memo: Any) -> "Seen":
+    def __deepcopy__(self, memo: Any) -> Seen:
         return self
 
     @property

@@ -58,7 +58,7 @@ def plain_records(file: object, records: Iterable[Record], wanted: Wanted) -> It
     for place, record in chain(first, records):
         try:
             task = layout.read(record)
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except AttributeError, KeyError, TypeError, ValueError:
             raise at(file, place, f"is not laid out as {layout.name} exports a record") from None
         named = values_at(task.kept or record, paths, wanted.target)
         for one in task.annotations or [Annotation({})]:

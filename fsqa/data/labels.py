@@ -128,6 +128,6 @@ def _detected(value: Any, context: str) -> list[Span]:
             for pair in (zip(at["start"], at["end"], strict=True) if isinstance(at, dict) else [at])
         ]
         spans = [(int(start), int(end) + 1) for start, end in pairs]
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise ValueError("detected_answers needs `char_spans`, as [start, end] pairs") from None
     return [(start, end) for start, end in spans if 0 <= start < end <= len(context)]

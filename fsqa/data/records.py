@@ -140,7 +140,7 @@ def _require_short_lines(file: File, limit: int) -> None:
 def _is_value(line: str) -> bool:
     try:
         json.loads(line, strict=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from fsqa.data.examples import Example, Seen, by_domain, examples_digest, text_key
 from fsqa.data.questions import Reading, read_questions
@@ -19,12 +19,11 @@ DEV_SHARE = 0.25
 # What `augment` adds to the id of a copy.
 COPY_SUFFIX = "-aug"
 
-E = TypeVar("E", bound=Any)
 Read = Callable[[str, FileOptions], Reading]
 
 
 @dataclass(frozen=True)
-class BaseSplit(Generic[E]):
+class BaseSplit[E: Any]:
     source: str
     examples: list[E]
     repaired: int = 0
@@ -58,21 +57,18 @@ class Split(BaseSplit[Example]):
         return any(example.unanswerable for example in self.examples)
 
 
-S = TypeVar("S", bound=BaseSplit[Any])
-
-
 @dataclass(frozen=True)
-class Splits(Generic[S]):
+class Splits[S: BaseSplit[Any]]:
     train: S
     dev: S
     test: S | None
     # What a model has seen once it is trained on these.
     seen: Seen
     # In cross-validation: the splits of each fold. `dev` is then all of theirs, in their order.
-    folds: "tuple[Splits[S], ...]" = field(default=(), kw_only=True)
+    folds: tuple[Splits[S], ...] = field(default=(), kw_only=True)
 
     @classmethod
-    def apart(cls, train: S, dev: S, test: S | None, earlier: Seen) -> "Splits[S]":
+    def apart(cls, train: S, dev: S, test: S | None, earlier: Seen) -> Splits[S]:
         """Splits that share no example with each other, or with what a model saw `earlier`."""
         seen = earlier | Seen.of(train.examples)
         dev = dev.without(seen.trained, "in the training data")
@@ -82,7 +78,7 @@ class Splits(Generic[S]):
     @classmethod
     def folded(
         cls, train: S, scored: S, test: S | None, earlier: Seen, fold_of: Callable[[Any], int]
-    ) -> "Splits[S]":
+    ) -> Splits[S]:
         """Each fold is scored on its share of `scored`, and trains on the rest of `train`."""
         scored, folds = scored.without(earlier.trained, "in the training data"), []
         for fold in sorted(set(map(fold_of, scored.examples))):
@@ -99,7 +95,7 @@ class Splits(Generic[S]):
             train, dev, test and test.without(seen.all, "in train"), seen, folds=tuple(folds)
         )
 
-    def fold(self, number: int | None) -> "Splits[S]":
+    def fold(self, number: int | None) -> Splits[S]:
         return self if number is None else self.folds[number]
 
 

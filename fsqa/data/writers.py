@@ -52,7 +52,7 @@ def _begins_with(path: Path, layouts: Iterable[list[str]]) -> bool:
         lines = [file.readline(limits.TEXT_CHARACTERS).strip().rstrip(",") for _ in range(2)]
     try:
         names = list(json.loads(lines[1] if lines[0] == "[" else lines[0]))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         names = lines[0].split(",")
     optional = {"confidence", "alternatives", "source", "page"}
     return any(

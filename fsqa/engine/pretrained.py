@@ -33,6 +33,8 @@ _VOCABULARY = ("tokenizer.json", "vocab.*", "merges.txt", "*.model")
 
 # The Hub reads its switch on import, which may have been before fsqa set it.
 constants.HF_HUB_DISABLE_TELEMETRY |= os.environ.get("HF_HUB_DISABLE_TELEMETRY") == "1"
+# A mirror's settings may ask for decades, which overflows the wait for a connection.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def from_hub(name: str, revision: str | None = None) -> Pretrained:
             f"model {name!r}: not a folder, not downloaded yet, and not to be had from the Hub; "
             "check the name and the network"
         ) from None
-    except (HfHubHTTPError, HFValidationError):
+    except HfHubHTTPError, HFValidationError:
         raise InputError(f"model {name!r}: no such folder, and no such model on the Hub") from None
     # The Hub's cache names each large file by its digest.
     blobs = {path.name: path.resolve().name for path in _matching(files, _WEIGHTS)}

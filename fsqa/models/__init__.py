@@ -56,7 +56,7 @@ class Model(Protocol):
     def defend(self, challenger: Any, examples: Sequence[Any]) -> tuple[Rows, set[str]]:
         """As the champion: its scores, and its domains or tasks that the challenger would drop."""
 
-    def configured(self, gate: Gate | None, abstain: bool | None) -> "Model":
+    def configured(self, gate: Gate | None, abstain: bool | None) -> Model:
         """With those of `load_model`'s options that apply to it."""
 
     def example(self, request: Mapping[str, Any], default_id: str) -> Any:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -31,8 +31,6 @@ from fsqa.models.qa.reader import Base, Reader, find_answers, load_base
 from fsqa.params import FileOptions, QaData, Windowing
 from fsqa.params.types import require_hub_name
 
-T = TypeVar("T")
-
 MEMORY_SHARE = 0.4
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -46,7 +44,7 @@ class ModelCache:
         # By name. Once found or given, a Hub model's revision does not move.
         self.hub_revisions: dict[str, str] = {}
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]

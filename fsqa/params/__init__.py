@@ -136,7 +136,7 @@ class FileOptions(Strict):
         pairs = re.split(r",(?=\s*\w+\s*=)", self.columns) if self.columns else ()
         return {k.strip(): v.strip() for k, _, v in (pair.partition("=") for pair in pairs)}
 
-    def file_options(self) -> "FileOptions":
+    def file_options(self) -> FileOptions:
         return FileOptions(encoding=self.encoding, columns=self.columns, no_answer=self.no_answer)
 
     @model_validator(mode="after")

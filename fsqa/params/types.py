@@ -31,7 +31,6 @@ DEFAULT_MODELS = {
 class Strict(BaseModel):
     """Settings that a user writes: an unknown key is an error, and an empty value is unset."""
 
-    # No defer_build: on Python 3.13.0, a build that starts inside a comprehension crashes.
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")

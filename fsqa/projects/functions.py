@@ -38,7 +38,7 @@ class Function:
     files: tuple[Path, ...] = ()
 
     @classmethod
-    def named(cls, reference: str, root: Path) -> "Function":
+    def named(cls, reference: str, root: Path) -> Function:
         """From FILE.py:NAME or MODULE:NAME."""
         place, _, name = reference.rpartition(":")
         if not place or not name.isidentifier():
@@ -67,7 +67,7 @@ class Function:
         return cls(name, _checked(call, name), version, reference, folder, tuple(files))
 
     @classmethod
-    def given(cls, call: Callable[..., Any]) -> "Function":
+    def given(cls, call: Callable[..., Any]) -> Function:
         name = getattr(getattr(call, "func", call), "__name__", type(call).__name__)
         return cls(name, _checked(call, name), digest(_code_of(call, set())))
 
@@ -85,7 +85,7 @@ class Function:
         return base64.b64encode(pickled).decode()
 
     @staticmethod
-    def unpacked(packed: str) -> "Function":
+    def unpacked(packed: str) -> Function:
         path, pickled = cloudpickle.loads(base64.b64decode(packed))
         sys.path += [entry for entry in path if entry not in sys.path]
         return cloudpickle.loads(pickled)

@@ -19,7 +19,7 @@ from fsqa.processes import receive_job, start_child
 @contextmanager
 def project_process(
     arguments: dict[str, Any], tracking_uri: str, output: IO[bytes]
-) -> Iterator["subprocess.Popen[bytes]"]:
+) -> Iterator[subprocess.Popen[bytes]]:
     """Calls `mlflow.projects.run(**arguments)`. Nothing that it started outlives the block."""
     # A project without an environment of its own gets this one's `python`.
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"

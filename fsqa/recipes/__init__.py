@@ -22,7 +22,7 @@ RECIPES: dict[str, tuple[type[Strict], str]] = {
 }
 
 
-def load_recipe(name: str, cache: "ModelCache | None" = None) -> "BuiltIn[Any]":
+def load_recipe(name: str, cache: ModelCache | None = None) -> BuiltIn[Any]:
     require_known("entry_point", name, RECIPES)
     module, _, kind = RECIPES[name][1].partition(".")
     return getattr(import_module(f"{__name__}.{module}"), kind)(name, RECIPES[name][0], cache)

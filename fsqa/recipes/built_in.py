@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import TypeAdapter
 
@@ -21,8 +21,6 @@ from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import BASELINE_NAME, log_answers, log_examples, scores_file
 from fsqa.tracking.weights import protect_weights
 
-B = TypeVar("B", bound=Hardware)
-
 # The parameters that do nothing while another is 0.
 _SWITCHES = {
     "smart_lambda": ("smart_epsilon", "smart_iterations", "smart_dropout"),
@@ -31,7 +29,7 @@ _SWITCHES = {
 }
 
 
-class BuiltIn(Recipe[B]):
+class BuiltIn[B: Hardware](Recipe[B]):
     is_sole_writer = True
 
     def __init__(self, name: str, params: type[B], cache: ModelCache | None = None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
@@ -21,7 +21,6 @@ from fsqa.tracking.attempts import RunKey, ending
 from fsqa.tracking.runs import CONFIG, ENTRY_POINT, Run
 from fsqa.tracking.scores import DevBaseline
 
-P = TypeVar("P")
 # Values by parameter.
 Config = dict[str, Any]
 # What a trainer logs of its kept model: the time of one example on its own, and the weights' size.
@@ -29,7 +28,7 @@ LATENCY, SIZE = COSTS = "latency_ms", "size_mb"
 
 
 @dataclass(frozen=True)
-class Prepared(Generic[P]):
+class Prepared[P]:
     """Work that has been checked against its data and its model, and is ready to run."""
 
     params: P
@@ -85,7 +84,7 @@ class Trial:
     # Those of the study's further objectives and constraints.
     other_metrics: Sequence[str] = ()
     # Takes the result of a run that is about to end, and says whether its weights are wanted.
-    keeps: Callable[["Result"], bool] = lambda result: True
+    keeps: Callable[[Result], bool] = lambda result: True
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ class Result:
         return self.curves.get(metric) or self.run.history(metric)
 
 
-class Recipe(Protocol[P]):
+class Recipe[P](Protocol):
     name: str
     # The value of each parameter that is left out.
     defaults: Config
@@ -134,7 +133,7 @@ class Recipe(Protocol[P]):
         return {}
 
 
-def execute(
+def execute[P](
     recipe: Recipe[P], prepared: Prepared[P], run: Run | None = None, trial: Trial | None = None
 ) -> Result:
     """Logs the parameters, runs the recipe, and ends the run. A study opens `run` itself."""
@@ -148,7 +147,7 @@ def execute(
         return recipe.run(prepared, run, trial)
 
 
-def _own_run(prepared: Prepared[P], locks: ExitStack) -> Run:
+def _own_run[P](prepared: Prepared[P], locks: ExitStack) -> Run:
     """The same command in the same folder continues its earlier attempt, unless that is running."""
     if inherited := os.environ.pop("MLFLOW_RUN_ID", None):  # Under `mlflow run`.
         return Run(inherited)

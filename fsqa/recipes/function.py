@@ -46,7 +46,7 @@ class FunctionRecipe(Recipe[Config]):
         try:
             text = json.dumps(value, allow_nan=False, default=lambda item: item.tolist())
             require_no_secret(text, "have the function read it from an environment variable")
-        except (AttributeError, TypeError):
+        except AttributeError, TypeError:
             raise InputError(
                 f"{place}: {value!r:.60} cannot be recorded; give numbers, text, true or false, "
                 "null, or lists and dicts of those, and have the function look up anything else"
@@ -193,7 +193,7 @@ class _Reporter:
 def _number(name: str, value: Any) -> float:
     try:
         return float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise FsqaError(
             f"the metric {name} must be a number, not {value!r:.60}; a function returns "
             "nothing, one number, or a dict of numbers"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -53,14 +53,13 @@ from fsqa.tracking.weights import DROPPED, WEIGHTS, has_model
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T", bound=Training)
 
 _MODELS = ("model", "augment_model")
 _TIMED = 5
 _TESTED_ON = "fsqa.tested_on"
 
 
-class Trainer(BuiltIn[T]):
+class Trainer[T: Training](BuiltIn[T]):
     # Whether a run on its own logs a model that stands alone, and not only what it trained.
     logs_standalone = False
 
@@ -112,7 +111,7 @@ class Trainer(BuiltIn[T]):
 
     def _fit(
         self, prepared: Prepared[T], run: Run, trial: Trial | None
-    ) -> tuple[Setup, BestEpoch, "EpochLogger"]:
+    ) -> tuple[Setup, BestEpoch, EpochLogger]:
         params, setup = prepared.params, self.set_up(prepared, run, trial, None)
         logger = EpochLogger(run, params, trial)
         best = train(
@@ -122,7 +121,7 @@ class Trainer(BuiltIn[T]):
 
     def _fit_folds(
         self, prepared: Prepared[T], run: Run, trial: Trial | None
-    ) -> tuple[Setup, BestEpoch, "EpochLogger"]:
+    ) -> tuple[Setup, BestEpoch, EpochLogger]:
         """Cross-validates, and then trains on all the examples up to the epoch that did best."""
         params = prepared.params
         setups = [partial(self.set_up, prepared, run, trial, n) for n in range(self.folds(params))]

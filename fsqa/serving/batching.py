@@ -44,9 +44,7 @@ class Batcher:
             self._small = waiting[count:]
             await self._run_batch(waiting[:count])
 
-    async def _run_batch(
-        self, batch: list[tuple[list[Asked], int, "asyncio.Future[Rows]"]]
-    ) -> None:
+    async def _run_batch(self, batch: list[tuple[list[Asked], int, asyncio.Future[Rows]]]) -> None:
         try:
             rows = iter(
                 await self._job([one for asked, _, _ in batch for one in asked], small=True)

@@ -76,5 +76,5 @@ def evaluate(
     found = loaded.evaluate(scored)
     if output:
         with written_whole(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            write_predictions(map(loaded.outcome, scored, found.rows), kind, file)
+            write_predictions(map(loaded.outcome, scored, found.rows, strict=True), kind, file)
     return counts | seen | {"metrics": found.metrics, "thresholds": thresholds(found.rows)}

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, TextIO, TypedDict, TypeVar, Unpack
+from typing import IO, Any, TextIO, TypedDict, Unpack
 
 from fsqa import progress
 from fsqa.answering.options import AnswerOptions
@@ -25,8 +25,6 @@ from fsqa.serving.evaluate import open_model
 from fsqa.serving.requests import read_requests
 
 _EXAMPLES_AT_ONCE = 2048
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class AskOptions(TypedDict, total=False):
@@ -105,7 +103,7 @@ def load_model(
     return Predictor(str(model), opened)
 
 
-def _spelt_out(function: F) -> F:
+def _spelt_out[F: Callable[..., Any]](function: F) -> F:
     """Lists `PredictOptions` in the signature, for `help` and for completion in a notebook."""
     *own, _ = (signature := inspect.signature(function)).parameters.values()
     keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY, default=None)

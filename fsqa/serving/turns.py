@@ -6,11 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import TypeVar
 
 from fsqa import progress
-
-T = TypeVar("T")
 
 # A job keeps its turn for at least this long.
 _SLICE_SECONDS = 0.1
@@ -33,7 +30,7 @@ class Turns:
         self._numbers = count()
         self._taken = False
 
-    def run(self, work: Callable[[], T], abandoned: threading.Event) -> T:
+    def run[T](self, work: Callable[[], T], abandoned: threading.Event) -> T:
         number, used, since = next(self._numbers), 0.0, 0.0
 
         def take() -> None:

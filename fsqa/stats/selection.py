@@ -38,7 +38,7 @@ class Selection:
             scored = [(part.under(w), part.under(1.0 * (w == 0))) for w in part.resamples(seed)]
             inside.append(np.concatenate([pair[0] for pair in scored]))
             outside.append(np.concatenate([pair[1] for pair in scored]))
-        left_some = ~np.isnan(outside).any((0, 2))
+        left_some = ~np.isnan(np.array(outside)).any((0, 2))
         self._inside, self._outside = np.mean(inside, 0)[left_some], np.mean(outside, 0)[left_some]
         self._parts = parts
         self._freedom = min(part.freedom for part in parts)

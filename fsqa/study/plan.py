@@ -107,12 +107,12 @@ class Plan:
         return self.recipe.defaults | self.fixed
 
     @property
-    def trainer(self) -> "Trainer[Any]":
+    def trainer(self) -> Trainer[Any]:
         """The recipe of a study that has no other project."""
         return cast("Trainer[Any]", self.recipe)
 
     @property
-    def reader(self) -> "TrainExpert":
+    def reader(self) -> TrainExpert:
         """The recipe of a study that has a screen."""
         return cast("TrainExpert", self.recipe)
 

@@ -53,7 +53,7 @@ class Pool:
     # Gives the slots in which a worker can run now, each with its environment.
     slots: Callable[[], dict[str, dict[str, str]]]
     # Calls a function for the slot of that name.
-    submit: Callable[[str, Callable[[], Exit]], "Future[Exit]"]
+    submit: Callable[[str, Callable[[], Exit]], Future[Exit]]
 
 
 def visible_gpus(*, use_torch: bool) -> list[str]:
@@ -147,7 +147,7 @@ def supervise(pool: Pool, job: Job, searches: list[Search]) -> None:
             interrupts.check()
 
 
-def _left_cleanly(slot: str, future: "Future[Exit]", deaths: dict[str, int]) -> bool:
+def _left_cleanly(slot: str, future: Future[Exit], deaths: dict[str, int]) -> bool:
     """False for a worker that was killed and can be started again. Its own errors are raised."""
     try:
         status, output = future.result()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 ALL = "all"
 
 
-def preflight(plan: "Plan") -> dict[str, Prepared[Any]]:
+def preflight(plan: Plan) -> dict[str, Prepared[Any]]:
     """Each search's name, with its first configuration prepared on the CPU."""
     spec, first, names = plan.spec, plan.space.first(), [ALL]
     if spec.promote and not spec.register_as:
@@ -49,11 +49,11 @@ def preflight(plan: "Plan") -> dict[str, Prepared[Any]]:
     return searches
 
 
-def _prepared(plan: "Plan", search: str, config: Config) -> Prepared[Any]:
+def _prepared(plan: Plan, search: str, config: Config) -> Prepared[Any]:
     return plan.recipe.prepare(plan.params_on_cpu(search, config))
 
 
-def _require_same_dev(plan: "Plan", search: str, config: Config) -> None:
+def _require_same_dev(plan: Plan, search: str, config: Config) -> None:
     """A model's dev set leaves out what it was trained on before, which may differ by model."""
     own, first = _prepared(plan, search, config), _prepared(plan, search, plan.space.first())
     is_checked = not plan.began or plan.began.first_format > 1
@@ -64,7 +64,7 @@ def _require_same_dev(plan: "Plan", search: str, config: Config) -> None:
         )
 
 
-def _require_comparable(plan: "Plan") -> None:
+def _require_comparable(plan: Plan) -> None:
     spec = plan.spec
     if (spec.for_each or spec.compose) and "domain" not in plan.recipe.defaults:
         raise InputError("for_each and compose need domains, which only train-expert has")

@@ -46,7 +46,7 @@ def pareto_set(best_first: Sequence[FrozenTrial], direction: str) -> list[Frozen
     left, front = np.arange(len(best_first)), []
     table = np.array([losses(trial, direction) for trial in best_first])
     while len(left):
-        front.append(best_first[left[0]])
+        front.append(best_first[int(left[0])])
         lead, left = table[left[0]], left[1:]
         left = left[(table[left] < lead).any(1) | (table[left] == lead).all(1)]
     return front

@@ -36,7 +36,7 @@ class Axis:
     choices: Sequence[Any] = ()
 
     @classmethod
-    def of_choices(cls, choices: Sequence[Any], when: dict[str, list[Any]]) -> "Axis":
+    def of_choices(cls, choices: Sequence[Any], when: dict[str, list[Any]]) -> Axis:
         """Optuna takes only plain values, and only unequal ones, so any others go by their JSON."""
         distinct = {identity(choice): choice for choice in choices}
         values = list(distinct.values())

@@ -73,7 +73,7 @@ class Storage:
         except sqlalchemy.exc.OperationalError as error:
             cause = str(error.orig).splitlines()[0]
             raise InputError(f"--storage: cannot connect: {cause}") from None
-        except (sqlalchemy.exc.ArgumentError, ValueError):
+        except sqlalchemy.exc.ArgumentError, ValueError:
             raise InputError("--storage: not a valid URL") from None
 
     def count_trials(self, study_id: int) -> int:

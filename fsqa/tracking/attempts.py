@@ -108,7 +108,7 @@ class RunCheckpointer:
         self._interval = float(os.environ.get("FSQA_CHECKPOINT_SECONDS") or 120)
         self._saved = time.monotonic()
 
-    def restore(self, state: "LoopState") -> None:
+    def restore(self, state: LoopState) -> None:
         if self._run.created:
             return
         if not (path := self._run.tags.get(CHECKPOINT, "")).startswith(self._prefix):
@@ -122,7 +122,7 @@ class RunCheckpointer:
         log.warning("the checkpoint of the run %s is damaged, so it starts again", self._run.id)
         drop_checkpoint(self._run)
 
-    def offer(self, state: "LoopState") -> None:
+    def offer(self, state: LoopState) -> None:
         if time.monotonic() - self._saved < self._interval:
             return
         path, earlier = f"{self._prefix}{state.epoch}", self._run.tags.get(CHECKPOINT)

@@ -56,7 +56,7 @@ class Run:
         self._own_tags: dict[str, str] = {}
 
     @classmethod
-    def start(cls, experiment_id: str, name: str, tags: Mapping[str, str]) -> "Run":
+    def start(cls, experiment_id: str, name: str, tags: Mapping[str, str]) -> Run:
         client, name = store.client(create=True), name[-_LONGEST_NAME:]
         created = client.create_run(experiment_id, tags=dict(tags), run_name=name)
         (run := cls(created.info.run_id)).created = created
@@ -204,7 +204,7 @@ class Run:
         store.write_shared(lambda: self._client.log_inputs(self.id, inputs))
         self.set_tags(tags)
 
-    def share_datasets(self, runs: Iterable["Run"], use: str) -> None:
+    def share_datasets(self, runs: Iterable[Run], use: str) -> None:
         """Has as its own inputs too those that the runs had for this use."""
         used = (given for run in runs for given in run.datasets)
         inputs = {given.dataset.digest: given for given in used if given.dataset.name == use}
@@ -225,7 +225,7 @@ class Run:
                 return json.loads(file.read_bytes())
         except ValueError as error:
             cause = f"it is not valid JSON: {error}"
-        except (MlflowException, OSError):
+        except MlflowException, OSError:
             if path in self.list_files(path.rpartition("/")[0] or None):
                 raise
             cause = "it is missing"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import mlflow
 import requests
@@ -26,8 +26,6 @@ from fsqa.errors import InputError, redact
 from fsqa.folders import written_whole
 from fsqa.tracking.relocate import ARTIFACTS, follow_move
 from fsqa.tracking.sqlite import is_read_only, open_database, sqlite_file, sqlite_url
-
-T = TypeVar("T")
 
 _PAGE_SIZE = 1000
 
@@ -126,7 +124,7 @@ def _create_tables(path: Path, root: Path) -> None:
     SqlAlchemyStore(sqlite_url(path), str(root)).engine.dispose()
 
 
-def write_shared(write: Callable[[], T]) -> T:
+def write_shared[T](write: Callable[[], T]) -> T:
     """Retries a write that adds a row unless it is there: another process may just have."""
     try:
         return write()

@@ -38,7 +38,7 @@ class Head:
     calibration: Weights = field(default=(0.0, 1.0), compare=False)
 
     @classmethod
-    def fitted(cls, task: str, data: TaskData) -> "Head":
+    def fitted(cls, task: str, data: TaskData) -> Head:
         first, second, *_ = *data.spec.text, ""
         head = cls(task, len(data.spec.text), [], columns=[first, second, data.spec.label])
         values: list[Any] = [example.label for example in data.train.examples]
@@ -48,7 +48,7 @@ class Head:
         labels = sorted(set(values), key=lambda label: (isinstance(label, str), label))
         return replace(head, labels=labels, usual=mode(values))
 
-    def calibrated(self, rows: Sequence[Mapping[str, Any]]) -> "Head":
+    def calibrated(self, rows: Sequence[Mapping[str, Any]]) -> Head:
         """Platt scaling, on the dev or out-of-fold rows of any tasks."""
         own = [row for row in rows if row["task"] == self.task and self.labels]
         odds = [[logit(row["score"], _LEAST)] for row in own]

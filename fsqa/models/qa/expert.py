@@ -25,7 +25,7 @@ class Baseline:
         return asdict(self) | {"windowing": self.windowing.model_dump()}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Baseline":
+    def from_json(cls, fields: dict[str, Any]) -> Baseline:
         settings = Windowing(**fields["windowing"]), Decoding.from_json(fields["decoding"])
         return cls(fields["source"], fields["revision"], *settings)
 

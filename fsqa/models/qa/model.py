@@ -91,14 +91,14 @@ class QaModel(Mixture):
     def baseline(self, examples: Sequence[Example], find_base: FindBase) -> tuple[str, Evaluation]:
         return score_baseline(self, examples, find_base)
 
-    def defend(self, challenger: "QaModel", examples: Sequence[Example]) -> tuple[Rows, set[str]]:
+    def defend(self, challenger: QaModel, examples: Sequence[Example]) -> tuple[Rows, set[str]]:
         # A lone expert's domain may be only a file's name, unless the data goes by such names too.
         named = self.routes or {example.domain for example in examples} & set(challenger.domains)
         return self.evaluate(examples).rows, set(self.domains if named else ()) - set(
             challenger.domains
         )
 
-    def configured(self, gate: Gate | None, abstain: bool | None) -> "QaModel":
+    def configured(self, gate: Gate | None, abstain: bool | None) -> QaModel:
         def change(expert: Expert) -> Expert:
             # At a threshold of 0, it abstains where its own logits favour no answer.
             threshold = (expert.decoding.null_threshold or 0.0) if abstain else None

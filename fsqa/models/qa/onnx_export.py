@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import distribution, version
 from pathlib import Path
+from sysconfig import get_python_version
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ if __name__ == "__main__":
 _README = """# An extractive reader in ONNX
 
 It gives the answers of the fsqa model that it was exported from, in {precision}, with no torch.
+It needs Python {python} or later.
 
 ```sh
 pip install -r requirements.txt
@@ -190,7 +192,9 @@ def _write_code(folder: Path, precision: str) -> None:
             shutil.copyfile(file.locate(), copy)
     texts = {
         "predict.py": _PREDICT,
-        "README.md": _README.format(precision=precision, carried=", ".join(_CARRIED)),
+        "README.md": _README.format(
+            precision=precision, carried=", ".join(_CARRIED), python=get_python_version()
+        ),
         "requirements.txt": "".join(f"{n}=={version(n)}\n" for n in (*_NEEDED, *_CARRIED)),
     }
     for name, text in texts.items():

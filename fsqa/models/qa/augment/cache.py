@@ -37,7 +37,7 @@ def cached_candidates(
             with FileLock(f"{path}.lock"):
                 try:
                     found |= _read_or_add(path, chunk, propose)
-                except (sqlite3.DatabaseError, json.JSONDecodeError, TypeError):
+                except sqlite3.DatabaseError, json.JSONDecodeError, TypeError:
                     log.warning("the cache %s is damaged, and is being made again", path)
                     path.unlink(missing_ok=True)
                     found |= _read_or_add(path, chunk, propose)
