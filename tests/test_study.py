@@ -97,7 +97,7 @@ def test_a_tiny_dev_set_and_an_unbeaten_base_are_pointed_out(study_file, caplog)
 
 
 def test_a_study_that_keeps_the_base_claims_neither_gain_nor_loss(study_file, quick):
-    enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
+    enough = quick | {"epochs": 20, "batch_size": 8, "train_layers": "all", "lr": 0.005}
     good = {"model": fsqa.train_expert(**enough, domain="recipes")["run_id"], "domain": "recipes"}
     ruinous = {"lr": {"low": 0.3, "high": 0.5}}
     best = fsqa.run_study(study_file(good, search=ruinous))["best"]["all"]

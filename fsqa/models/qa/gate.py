@@ -26,7 +26,7 @@ def fitted_gate(examples: Sequence[Example]) -> LearnedGate:
         return LearnedGate(labels[:1], zeros, zeros[0])
     columns, values = zip(*features(examples), strict=True)
     stored = np.concatenate(values), np.concatenate(columns), np.cumsum([0, *map(len, values)])
-    model = LogisticRegression(C=100, class_weight="balanced", max_iter=1000)
+    model = LogisticRegression(alpha=0.01, class_weight="balanced", max_iter=1000)
     model.fit(csr_array(stored, (len(examples), FEATURES)), labels)
     weights, bias = model.coef_.T, model.intercept_
     if len(bias) == 1:  # Two classes get one logit, that of the second.
