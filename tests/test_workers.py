@@ -18,6 +18,12 @@ from fsqa.tracking.runs import Run, all_runs
 SMALL = {"epochs": 1, "domain": "recipes"}
 
 
+def workers_of(process):
+    """Python's resource tracker is a child too."""
+    children = psutil.Process(process.pid).children()
+    return [child for child in children if "fsqa.study.worker" in child.cmdline()]
+
+
 def running_trials():
     return [r for r in all_runs() if r.info.status == "RUNNING" and "fsqa.trial" in r.data.tags]
 
@@ -61,11 +67,11 @@ def test_a_killed_worker_is_replaced_and_a_killed_study_leaves_no_worker(study_f
     path = study_file(SMALL | {"epochs": 30}, trials=6, pruner="none")
     with started("study", "run", path, "--workers", 2) as process:
         eventually(lambda: len(running_trials()) == 2)
-        psutil.Process(process.pid).children()[0].kill()
+        workers_of(process)[0].kill()
         eventually(
             lambda: any(r.data.tags.get("fsqa.cause") == "its process died" for r in all_runs())
         )
-        workers = psutil.Process(process.pid).children()
+        workers = workers_of(process)
         assert len(workers) == 2
         process.kill()
         eventually(lambda: all(map(is_gone, workers)))
