@@ -100,13 +100,13 @@ def predict(
     }
     asked |= {"abstain": abstain, "documents": documents}
     asked |= {"top_k": top_k, "min_confidence": min_confidence}
+    if as_json and not output and format in ("csv", "jsonl"):
+        raise fsqa.InputError(f"--json prints one JSON document, and --format {format} does not")
     import_slowly("fsqa.serving.predict")
     if output:
         done = fsqa.save_predictions(model, data, output=output, format=format, **asked)
         emit(done, as_json, lambda _: say(f"Wrote {done['count']:,} predictions to {output}"))
         return
-    if as_json and format in ("csv", "jsonl"):
-        raise fsqa.InputError(f"--json prints one JSON document, and --format {format} does not")
     if not (format or as_json):
         found = fsqa.predict(model, data, **asked)
         names = [name for name in found[0] if name != "alternatives"]
