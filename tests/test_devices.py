@@ -21,6 +21,7 @@ from fsqa.engine.smart import Teacher
 from fsqa.models.qa.reader import load_base
 from fsqa.params import Training
 from fsqa.study.plan import plan_study
+from fsqa.study.preflight import use_any_device
 from fsqa.study.run import _job
 from fsqa.study.storage import storage_url
 
@@ -101,7 +102,7 @@ def test_a_study_with_workers_leaves_the_device_to_them(monkeypatch, study_file)
 def test_a_submitter_without_the_workers_device_finishes_on_its_own(study_file):
     path = study_file({"device": "cuda:99", "precision": "fp16"})
     plan = plan_study(path, (), None, storage_url(None))
-    plan.use_any_device()
+    use_any_device(plan)
     assert plan.hardware == {"device": "auto", "precision": "auto"}
     assert plan.recipe.baseline(plan.prepare("all", plan.space.first())).rows
     assert _job(plan, "", None)["spec"]["params"]["device"] == "cuda:99"

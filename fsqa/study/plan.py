@@ -172,22 +172,6 @@ class Plan:
             **{k: v for k, v in found.items() if k not in [f"params.{n}" for n in self.varied]},
         }
 
-    def require_device(self) -> None:
-        """Of a process that is to run trials."""
-        if self.trains:
-            from fsqa.engine.devices import choose_runtime  # It needs torch.
-
-            for config in [self.space.first(), *self.space.edges]:
-                choose_runtime(self.params("", config))
-
-    def use_any_device(self) -> None:
-        """Of a process that only submits them: it screens and tests on what it has."""
-        if self.trains:
-            from fsqa.engine.devices import has_device
-
-            named = {(self.settings | config)["device"] for config in [{}, *self.space.edges]}
-            self.own_hardware = {} if all(map(has_device, named)) else Hardware().model_dump()
-
     def use_base(self, model: str) -> None:
         self.fixed["model"] = model
         self.searches = preflight(self)

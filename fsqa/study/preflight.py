@@ -1,10 +1,10 @@
-"""Trying the edges of a study's space against its data and its models, before any work starts."""
+"""Trying the edges of a study's space against its data, models and device, before any work."""
 
 from typing import TYPE_CHECKING, Any
 
 from fsqa.data.splits import labelled, require_routable
 from fsqa.errors import InputError, require_known
-from fsqa.params import DATA_PARAMS, Windowing
+from fsqa.params import DATA_PARAMS, Hardware, Windowing
 from fsqa.recipes.execution import COSTS, Config, Prepared
 
 if TYPE_CHECKING:
@@ -47,6 +47,28 @@ def preflight(plan: Plan) -> dict[str, Prepared[Any]]:
         if spec.promote and not (prepared.splits("test") or plan.settings["folds"]):
             raise InputError("promote: it needs held-out data; give test, holdout or folds")
     return searches
+
+
+def require_device(plan: Plan) -> None:
+    """Of a process that is to run trials."""
+    if plan.trains:
+        from fsqa.engine.devices import choose_runtime  # It needs torch.
+
+        for params in _edge_params(plan):
+            choose_runtime(params)
+
+
+def use_any_device(plan: Plan) -> None:
+    """A process that only submits trials screens and tests on what it has."""
+    if plan.trains:
+        from fsqa.engine.devices import has_device
+
+        if not all(has_device(params.device) for params in _edge_params(plan)):
+            plan.own_hardware = Hardware().model_dump()
+
+
+def _edge_params(plan: Plan) -> list[Hardware]:
+    return [plan.params("", config) for config in [plan.space.first(), *plan.space.edges]]
 
 
 def _prepared(plan: Plan, search: str, config: Config) -> Prepared[Any]:

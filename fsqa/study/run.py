@@ -23,6 +23,7 @@ from fsqa.stats.wording import with_overall
 from fsqa.study.metadata import StudyMetadata, read_studies, store_dev_examples
 from fsqa.study.plan import CHOSEN, Plan, plan_study
 from fsqa.study.pools import Job, Pool, dask_pool, local_pool, send_inputs, supervise, visible_gpus
+from fsqa.study.preflight import require_device, use_any_device
 from fsqa.study.ranking import EXCESS, best_first, winner_of
 from fsqa.study.results import best_configurations, open_study, study_results
 from fsqa.study.search import Search, open_searches
@@ -72,9 +73,9 @@ def run_study(
     for earlier in () if plan.began else plan.spec.warm_start:
         open_study(earlier, url)
     if scheduler:
-        plan.use_any_device()
+        use_any_device(plan)
     elif count == 1:
-        plan.require_device()
+        require_device(plan)
     if dry_run:
         return plan.describe() | {"workers": scheduler or count}
 

@@ -23,6 +23,7 @@ from fsqa.registry.foreign import logged_model_of
 from fsqa.study.metadata import read_studies
 from fsqa.study.plan import Plan
 from fsqa.study.pools import fetch_inputs
+from fsqa.study.preflight import require_device
 from fsqa.study.search import Search, open_searches
 from fsqa.study.spec import Spec
 from fsqa.study.storage import Storage, quiet_optuna
@@ -112,7 +113,7 @@ def _work_as_process() -> None:
     project = job["project"] and Project(**job["project"])
     function = job["function"] and Function.unpacked(job["function"])
     plan = Plan(spec, Path(job["root"]), metadata, project, function, job["revisions"])
-    plan.require_device()
+    require_device(plan)
     with interrupts.deferred(), quiet_optuna():
         work(open_searches(plan, metadata, storage), job["invocation"], job["deadline"])
 
