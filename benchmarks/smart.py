@@ -90,7 +90,7 @@ def step(folder, side, steps=4):
     runtime, checkpoint = choose_runtime(params), from_hub(params.model)
     data = load_tasks(params.tasks)
     heads = [Head.fitted(name, task) for name, task in data.items()]
-    model = MultitaskModel(*load_encoder(checkpoint, runtime), heads, 512).fork(0)
+    model = MultitaskModel(*load_encoder(checkpoint, runtime), heads, 512, "first", 0.1).fork(0)
     tokens = {
         (name, use): model.tokenize(getattr(task, use).examples)
         for name, task in data.items()

@@ -125,6 +125,9 @@ def train_smart(
     keep_epoch: Literal["best", "last"] = "best",
     tasks: str | Path | dict[str, Any],
     max_length: int | None = None,
+    pooling: Literal["first", "mean"] | None = None,
+    pairs: Literal["joined", "apart", "auto"] | None = None,
+    head_start: Literal["probe", "random"] = "probe",
 ) -> dict[str, Any]:
     """Fine-tune one encoder on classification and regression tasks, with SMART if wanted.
 

@@ -6,6 +6,7 @@ entry_point: train-smart
 params:
   lr: 1e-5
   epochs: 10
+  head_start: random
   tasks:
     sentiment:
       {kind: classification, train: ids-sst-train.csv, dev: ids-sst-dev.csv,

@@ -20,8 +20,9 @@ configurations:  # Tried first, so that there is a plain run to beat.
 search:  # A weight of 0 switches its term off.
   lr: {low: 5e-6, high: 1e-4, log: true}
   smart_lambda: [0, 0.1, 1, 3, 5]
-  smart_epsilon: {low: 1e-5, high: 1e-1, log: true, when: {smart_lambda: [0.1, 1, 3, 5]}}
+  smart_epsilon: {low: 1e-5, high: 3e-1, log: true, when: {smart_lambda: [0.1, 1, 3, 5]}}
   smart_iterations: {choices: [1, 3], when: {smart_lambda: [0.1, 1, 3, 5]}}
+  smart_dropout: {choices: [fresh, shared], when: {smart_lambda: [0.1, 1, 3, 5]}}
   bregman_mu: [0, 0.1, 0.2, 1]
   bregman_beta: {choices: [0.9, 0.99, 0.999], when: {bregman_mu: [0.1, 0.2, 1]}}
 objective: {metric: dev/score, direction: maximize}

@@ -22,8 +22,8 @@ from fsqa.tracking.runs import Run
 
 PATHS = {
     **dict.fromkeys(("distilbert", "bert", "roberta", "electra", "albert"), PackedEncoder),
-    **dict.fromkeys(("deberta", "deberta-v2", "modernbert"), CachedEncoder),
-    "mpnet": PaddedEncoder,
+    **dict.fromkeys(("deberta", "deberta-v2", "modernbert", "mpnet"), CachedEncoder),
+    "roformer": PaddedEncoder,
 }
 
 

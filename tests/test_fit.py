@@ -34,7 +34,7 @@ def test_fit_chooses_the_base_and_leaves_a_study_that_can_be_run_again(bases):
     assert "Expect an F1 of" in said and "Next: fsqa predict models:/m@champion" in said
     results = fsqa.run_study("m.yaml")
     assert [base["outcome"] for base in results["screen"]] == ["behind", "chosen"]
-    assert results["screen"][0]["f1_over_chosen"] < 0 == results["screen"][1]["f1_over_chosen"]
+    assert results["screen"][0]["over_chosen"] < 0 == results["screen"][1]["over_chosen"]
     assert list(results["best"]) == DOMAINS and len(results["trials"]) == 3
     logged = Run(results["screen"][1]["run_id"]).summary()["metrics"]
     assert {"latency_ms", "size_mb", *(f"dev/{domain}/f1" for domain in DOMAINS)} <= logged.keys()

@@ -5,7 +5,7 @@ import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import DOMAINS, cli, refusal, task_files
+from conftest import DOMAINS, cli, refusal, sample, task_files
 from test_smart import EVERY_TASK, make  # noqa: F401
 
 import fsqa
@@ -34,7 +34,8 @@ def test_a_trained_model_is_tracked_registered_and_used(multitask):
     said = {task: [row["prediction"] for row in rows if row["task"] == task] for task in EVERY_TASK}
     assert set(said["topic"]) == set(DOMAINS)
     assert json.dumps(sorted(set(said["match"]))) == "[0, 1]"
-    assert all(100 < length < 250 for length in said["length"])
+    lengths = [len(e.context) for e in sample("dev")[::3]]
+    assert said["length"] == pytest.approx(lengths, abs=30)
 
     pair = {"task": "match", "text": "How much rice?", "text_pair": "Add rice."}
     options = [part for k, v in pair.items() for part in (f"--{k.replace('_', '-')}", v)]

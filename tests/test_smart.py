@@ -45,7 +45,9 @@ def multitask_pair(folder, tasks, train_layers, runtime):
     data = load_tasks(json.dumps(tasks))
     encoder, tokenizer = load_encoder(from_folder("", folder), runtime)
     torch.manual_seed(0)
-    model = MultitaskModel(encoder, tokenizer, [Head.fitted(*d) for d in data.items()], 128)
+    model = MultitaskModel(
+        encoder, tokenizer, [Head.fitted(*d) for d in data.items()], 128, "first", 0.1
+    )
     tokens = {
         (name, use): model.tokenize(getattr(task, use).examples)
         for name, task in data.items()

@@ -14,22 +14,25 @@ from fsqa.stats.wording import fit_summary
 def fit(
     data: Annotated[
         list[str],
-        typer.Argument(help="Labelled questions: files, folders or URLs.", metavar="DATA..."),
+        typer.Argument(
+            help="Labelled questions or texts: files, folders or URLs, or a tasks file.",
+            metavar="DATA...",
+        ),
     ],
     name: Annotated[
         str | None, typer.Option(help="The study and the model. Unset, the data's name.")
     ] = None,
     test: Annotated[
-        str | None, typer.Option(help="Held-out questions to judge the model on.")
+        str | None, typer.Option(help="Held-out examples to judge the model on.")
     ] = None,
     model: Annotated[
         list[str] | None, typer.Option(help="A base to consider. Repeat it for more.")
     ] = None,
     max_latency: Annotated[
-        float | None, typer.Option(metavar="MS", help="The most that one question may take here.")
+        float | None, typer.Option(metavar="MS", help="The most that one example may take here.")
     ] = None,
     time: Annotated[
-        str | None, typer.Option(help="Such as 30m. Unset, 4m for each domain.")
+        str | None, typer.Option(help="Such as 30m. Unset, 4m for each domain or task.")
     ] = None,
     overrides: Annotated[
         list[str] | None,
@@ -41,7 +44,7 @@ def fit(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and stop.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Find the best reader for labelled questions, and register and promote it."""
+    """Find the best model for labelled questions or texts, and register and promote it."""
     options: dict[str, Any] = {"test": test, "max_latency": max_latency, "time": time}
     options |= {"encoding": encoding, "columns": columns, "no_answer": no_answer}
     results = fsqa.fit(

@@ -4,39 +4,30 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from fsqa.data.classes import Label, label_text, require_single_labels, to_label
-from fsqa.data.columns import Record, Void, at, find_columns, key, name_fault, text_of
+from fsqa.data.columns import Record, Void, at, find_columns, name_fault, text_of
 from fsqa.data.delimited import SemicolonRow
 from fsqa.data.examples import Seen, digest, mended, text_key
 from fsqa.data.files import File, Source, list_files, opened
 from fsqa.data.labelling import Wanted, plain_records
 from fsqa.data.nested import missing_column
-from fsqa.data.questions import COLUMNS
 from fsqa.data.records import nested, read_records
 from fsqa.data.settings import lossless, parse_yaml, read_settings, typed
 from fsqa.data.splits import DEV_SHARE, BaseSplit, Splits, assign_folds
 from fsqa.errors import InputError, suggest
 from fsqa.folders import locate
-from fsqa.params import Division, FileOptions
+from fsqa.params import Division
 from fsqa.params.tasks import TasksFile, TaskSpec
 
 log = logging.getLogger(__name__)
 
 _DECIMAL = re.compile(r"^-?\d+([.,])\d+$")
-
-# For a table of texts that has no tasks file to name its columns.
-_USUAL_COLUMNS = {
-    "text": ("sentence1", "text1", "question1", "text_a", "premise", "sentence", "text"),
-    "text_pair": ("sentence2", "text2", "question2", "text_b", "hypothesis", "text_pair"),
-    "label": ("label", "sentiment", "is_duplicate", "similarity", "score", "class", "target"),
-}
 
 
 @dataclass(frozen=True)
@@ -69,41 +60,6 @@ class TaskData(Splits[TextSplit]):
 
 def is_tasks_file(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
-
-
-def table_columns(
-    source: Source, options: FileOptions, trained: Sequence[str] = ()
-) -> tuple[dict[str, str], Mapping[str, Any]]:
-    """A table's columns of `text`, `text_pair` and `label`, if it has them, and its first row.
-
-    `trained` are the names of those three in a model's training data.
-    """
-    named, earlier = options.named_columns(), dict(zip(_USUAL_COLUMNS, trained, strict=False))
-    choices = {
-        part: (named[part],) if part in named else (*filter(None, [earlier.get(part)]), *usual)
-        for part, usual in _USUAL_COLUMNS.items()
-    }
-    inputs = [*choices["text"], *choices["text_pair"], *COLUMNS["question"]]
-    wanted = Wanted(inputs, others=[*choices["label"], *chain(*COLUMNS.values())])
-    with opened(source, options.encoding) as file:
-        place, record = next(text_records(file, wanted), ("", {}))
-        try:
-            return find_columns(list(record), choices) | named, record
-        except ValueError as error:
-            raise name_fault(file, place, record, error) from None
-
-
-def guess_task(source: Source, options: FileOptions) -> TaskSpec | None:
-    """The settings that read a table of texts, or None if it holds questions."""
-    if options.named_columns().keys() - _USUAL_COLUMNS:
-        return None
-    columns, record = table_columns(source, options)
-    asks = any(key(name) in map(key, (*COLUMNS["question"], "qas")) for name in record)
-    if "text" not in columns or (asks and not options.columns):
-        return None
-    texts = [columns[part] for part in ("text", "text_pair") if part in columns]
-    label = columns.get("label", "label")
-    return TaskSpec(kind="classification", text=texts, label=label, encoding=options.encoding)
 
 
 def read_tasks(tasks: str) -> dict[str, TaskSpec]:

@@ -54,6 +54,7 @@ ARCHITECTURES = {
     ),
     "deberta": Architecture("cached", layers_give_tuples=True, needs_fp32=True),
     "deberta-v2": Architecture("cached", layers_give_tuples=True),
+    "mpnet": Architecture("cached", layers_give_tuples=True),
     "modernbert": Architecture("cached", qa_head=("head", "drop", "classifier")),
 }
 

@@ -64,6 +64,8 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
         expert["calibrations"] = {}
     if "base" in manifest:
         manifest["base"]["decoding"] = decoding(manifest["base_length_prior"], None)
+    if "heads" in manifest:
+        manifest["pooling"] = "first"
     return manifest | {"digests": {}}
 
 

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from fsqa import progress
-from fsqa.answering.tokens import Tokens
 from fsqa.engine.cpu_layers import use_widest_linear
 from fsqa.engine.encoder import Encoder
-from fsqa.engine.packing import Pack
+from fsqa.engine.packing import Input, Pack
 from fsqa.errors import FsqaError
 
 
@@ -34,7 +33,7 @@ class Network(ABC):
 
     def infer(
         self,
-        sequences: Sequence[Tokens],
+        sequences: Sequence[Input],
         label: str,
         forward: Callable[[Pack], Tensor] | None = None,
     ) -> Iterator[tuple[list[int], Tensor]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,13 +17,30 @@ from fsqa.engine.devices import upload
 _SMALLEST_BUDGET = 32
 
 
+@dataclass(frozen=True, slots=True)
+class Apart:
+    """Two sequences that are encoded each on its own, and so travel in one pack."""
+
+    first: Tokens
+    second: Tokens
+
+    def __len__(self) -> int:
+        return len(self.first) + len(self.second)
+
+
+type Input = Tokens | Apart
+
+
 class Pack:
     """B sequences of T tokens in all, the longest of L. Tensors are made when first needed."""
 
-    def __init__(self, sequences: Sequence[Tokens], device: torch.device) -> None:
-        self.sequences = sequences
+    def __init__(self, inputs: Sequence[Input], device: torch.device) -> None:
+        # The places of the pairs. Their second sequences come after all the others.
+        self.pairs = [at for at, one in enumerate(inputs) if isinstance(one, Apart)]
+        self.sequences = [one.first if isinstance(one, Apart) else one for one in inputs]
+        self.sequences += [one.second for one in inputs if isinstance(one, Apart)]
         self.device = device
-        self.lengths = [len(sequence) for sequence in sequences]
+        self.lengths = [len(sequence) for sequence in self.sequences]
         self.longest = max(self.lengths)
 
     def tensor(self, values: Any, dtype: torch.dtype = torch.long) -> Tensor:
@@ -80,7 +98,7 @@ class Packer:
         """Copies of a network share it, so that a later trial does not run out of memory again."""
         return self
 
-    def packs(self, sequences: Sequence[Tokens]) -> Iterator[tuple[list[int], Pack]]:
+    def packs(self, sequences: Sequence[Input]) -> Iterator[tuple[list[int], Pack]]:
         """Packs of near-equal token count, each with the indices of its sequences.
 
         Like lengths go together. A pack passes the budget by less than one sequence.

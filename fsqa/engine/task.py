@@ -7,13 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from fsqa.answering.tokens import Tokens
 from fsqa.engine.network import Network
+from fsqa.engine.packing import Input
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    tokens: Tokens
+    tokens: Input
     target: Any
     # Its share of the step's loss, which makes the sum independent of the micro-batching.
     weight: float

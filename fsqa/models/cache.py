@@ -172,9 +172,8 @@ class ModelCache:
             lambda: find_answers(base.reader.variant(frozen), split.examples, windows, decoding),
         )
 
-    def release(self, base: Base) -> None:
+    def release(self, encoder: Encoder) -> None:
         """Gives the share of memory of a base that will not be trained to the others."""
-        encoder = base.reader.encoder
         if (cache := encoder.cache) in (sharing := self._trunk_caches[encoder.runtime.device]):
             sharing.remove(cache)
             for other in sharing:

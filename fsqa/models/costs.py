@@ -14,11 +14,12 @@ def size_mb(module: nn.Module) -> float:
 
 
 def latencies_ms(model: Model, examples: Sequence[Any], count: int) -> list[float]:
-    """The time of each of about `count` examples on its own."""
-    model.predict(examples[:1])  # The first call sets up kernels.
+    """The time of each of about `count` examples on its own, with no help from the trunk cache."""
     times = []
-    for example in examples[:: -(-len(examples) // count)]:
-        started = time.perf_counter()
-        model.predict([example])
-        times.append(1000 * (time.perf_counter() - started))
+    with model.encoder.cache.unused():
+        model.predict(examples[:1])  # The first call sets up kernels.
+        for example in examples[:: -(-len(examples) // count)]:
+            started = time.perf_counter()
+            model.predict([example])
+            times.append(1000 * (time.perf_counter() - started))
     return times

@@ -21,6 +21,7 @@ from fsqa.params.types import (
 )
 
 Gate = Literal["auto", "domain", "learned"]
+Pooling = Literal["first", "mean"]
 
 
 class Hardware(Strict):
@@ -276,6 +277,21 @@ class SmartParams(Training, Division):
     max_length: int | None = Field(
         None, ge=8, description="Tokens at which a text is cut. Unset, the model's limit, to 512."
     )
+    pooling: Pooling | None = Field(
+        None,
+        description="What the heads read: the first token's state, or the mean of all, which "
+        "suits a sentence encoder. Unset, that of the run that it continues, else first.",
+    )
+    pairs: Literal["joined", "apart", "auto"] | None = Field(
+        None,
+        description="Read a pair as one sequence, or each text apart and then multiply their "
+        "states. auto takes what the probe does better with. Unset, as for pooling, else joined.",
+    )
+    head_start: Literal["probe", "random"] = Field(
+        "probe",
+        description="Start new heads as the probe, a linear model fitted on the frozen encoder, "
+        "or at random.",
+    )
 
 
 # Those that say where a trainer's data is, and how it is read and divided.
@@ -288,6 +304,7 @@ _EARLIER_VALUES = {
     "length_prior": "short",
     "answer_spans": "tokens",
     "context_budget": "all",
+    "head_start": "random",
 }
 
 

@@ -10,8 +10,7 @@ from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import TRAIN_METRICS
 from fsqa.engine.task import Evaluation
-from fsqa.engine.trunk_cache import TrunkCache
-from fsqa.errors import require_known
+from fsqa.errors import InputError, require_known
 from fsqa.models.qa.baselines import score_best_sentences
 from fsqa.models.qa.expert import Baseline, Expert
 from fsqa.models.qa.gate import gate_sample
@@ -25,7 +24,7 @@ from fsqa.models.qa.scores import (
     score_with_fitted_threshold,
 )
 from fsqa.models.qa.task import QaTask
-from fsqa.params import ExpertParams, Hardware, Windowing
+from fsqa.params import ExpertParams, Windowing
 from fsqa.recipes.augment import augment_examples
 from fsqa.recipes.cross_validation import Setup
 from fsqa.recipes.execution import Prepared, Trial
@@ -128,13 +127,17 @@ class TrainExpert(Trainer[ExpertParams]):
             self._splits(params).fold(fold).dev.examples, self._base_answers(params, fold)
         )
 
-    def plain_model(self, params: ExpertParams) -> QaModel:
-        """The untrained base as it would be served: with no trunk cache, at its usual precision."""
+    def untrained_model(self, params: ExpertParams) -> QaModel:
         base = self.base(params)
         reader = base.reader.variant(base.reader.encoder.frozen)
-        reader.encoder.cache = TrunkCache()
-        reader.encoder.runtime = choose_runtime(Hardware(device=params.device))
-        return QaModel(base, params, {}, Expert(BASE, self._decoding(params, None), reader=reader))
+        expert = Expert(BASE, self._decoding(params, None), reader=reader)
+        return QaModel(replace(base, reader=reader), params, {}, expert)
+
+    def require_screenable(self, params: ExpertParams) -> None:
+        if not self.base(params).answers_questions:
+            raise InputError(
+                f"screen.models: {params.model} is a bare encoder, which cannot answer untrained"
+            )
 
     def base(self, params: ExpertParams) -> Base:
         return self.cache.base(params.model, choose_runtime(params))
@@ -206,9 +209,7 @@ class TrainExpert(Trainer[ExpertParams]):
         """Scores epoch 0: the base on dev, with all that is fitted without a gradient."""
         splits = self._splits(params)
         if splits.folds:
-            scored = self.pool(
-                params, [self.score_untrained(params, n).rows for n in range(len(splits.folds))]
-            )
+            scored = self.epoch_zero(params)
         else:
             score = score_with_fitted_threshold if splits.train.has_unanswerable else score_answers
             scored = score(splits.dev.examples, self._base_answers(params, None))

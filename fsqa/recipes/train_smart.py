@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 from functools import reduce
-from operator import or_
+from operator import attrgetter, or_
 
 import torch
+from torch import Tensor
 
 from fsqa.data.texts import TaskData, load_tasks, read_tasks
 from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import TRAIN_METRICS
 from fsqa.engine.task import Evaluation
-from fsqa.errors import require_known
+from fsqa.errors import InputError, require_known
 from fsqa.models.multitask.heads import Head, main_metric, metric_names, score_rows
 from fsqa.models.multitask.model import MultitaskModel, usual_label_rows
+from fsqa.models.multitask.probe import Probe, fit_probe, readings, start_from
 from fsqa.models.multitask.task import RoundRobin
 from fsqa.params import Division, SmartParams
 from fsqa.recipes.cross_validation import Setup
@@ -23,6 +25,12 @@ from fsqa.stats.comparison import Rows
 from fsqa.stats.wording import USUAL_LABEL
 from fsqa.tracking.runs import Run
 from fsqa.tracking.scores import DevBaseline
+
+_SHAPING_EPOCH_0 = {"model", "tasks", "holdout", "folds", "train_layers", "max_length"}
+_SHAPING_EPOCH_0 |= {"pooling", "pairs", "head_start"}
+# With no frozen trunk to cache, the probe's pass is extra work, and a rough start will do.
+_PROBED_BEFORE_FULL_TRAINING = 2000
+_HEAD_DROPOUT = 0.1
 
 
 class TrainSmart(Trainer[SmartParams]):
@@ -71,29 +79,10 @@ class TrainSmart(Trainer[SmartParams]):
     def set_up(
         self, prepared: Prepared[SmartParams], run: Run, trial: Trial | None, fold: int | None
     ) -> Setup:
-        params, runtime = prepared.params, choose_runtime(prepared.params)
-        tasks, start = self._tasks(params, fold), self._untrained(params, fold)
-        frozen = start.encoder.frozen_for(params.train_layers, adapting=False)
-        model = start.fork(frozen)
+        params, tasks = prepared.params, self._tasks(prepared.params, fold)
+        start = self._untrained(params, fold)
+        frozen, task = start.encoder.frozen, self._round_robin(start, params, fold)
         run.log_json("tasks.json", {name: task.spec.model_dump() for name, task in tasks.items()})
-        splits = {
-            (name, use): getattr(task, use)
-            for name, task in tasks.items()
-            for use in ("train", "dev")
-        }
-        tokens = self.cache.once(
-            (
-                "tokens",
-                self.cache.pretrained(params.model),
-                model.max_length,
-                *(s.digest for s in splits.values()),
-                *splits,
-            ),
-            lambda: {key: model.tokenize(split.examples) for key, split in splits.items()},
-        )
-        task = RoundRobin(model, tasks, tokens)
-        # The heads are random, so epoch 0 is shared only by the trials with one seed.
-        key = ("epoch 0", id(tokens), runtime, params.seed)
 
         def model_of(best: BestEpoch) -> MultitaskModel:
             trained = start.variant(frozen, best.tensors)
@@ -102,8 +91,22 @@ class TrainSmart(Trainer[SmartParams]):
             return trained
 
         is_refit = params.folds and fold is None
-        untrained = None if is_refit else self.cache.once(key, lambda: task.evaluate(model))
-        return Setup(model, task, untrained, model_of)
+        untrained = None if is_refit else self.score_untrained(params, fold)
+        return Setup(start.fork(frozen), task, untrained, model_of)
+
+    def score_untrained(self, params: SmartParams, fold: int | None) -> Evaluation:
+        model = self._untrained(params, fold)
+        return self.cache.once(
+            ("epoch 0", id(model)), lambda: self._round_robin(model, params, fold).evaluate(model)
+        )
+
+    def untrained_model(self, params: SmartParams) -> MultitaskModel:
+        model = self._untrained(params, None)
+        return model.variant(model.encoder.frozen)
+
+    def require_screenable(self, params: SmartParams) -> None:
+        if params.head_start != "probe":
+            raise InputError("params.head_start: a screen compares the bases' probes; leave it out")
 
     def baseline(self, prepared: Prepared[SmartParams]) -> DevBaseline:
         params, folds = prepared.params, []
@@ -145,15 +148,76 @@ class TrainSmart(Trainer[SmartParams]):
             ],
         )
 
-    def _untrained(self, params: SmartParams, fold: int | None) -> MultitaskModel:
-        """The model to start from. After an earlier run of the same tasks, its heads carry on."""
-        encoder, tokenizer, earlier = self.cache.encoder(params.model, choose_runtime(params))
-        torch.manual_seed(params.seed)
-        heads, max_length = (
-            self._heads(params, fold),
-            params.max_length or min(encoder.max_length, 512),
+    def _round_robin(
+        self, model: MultitaskModel, params: SmartParams, fold: int | None
+    ) -> RoundRobin:
+        tasks = self._tasks(params, fold)
+        tokens = self.cache.once(
+            ("tokens", id(model)),
+            lambda: {
+                (name, use): model.tokenize(getattr(task, use).examples)
+                for name, task in tasks.items()
+                for use in ("train", "dev")
+            },
         )
-        model = MultitaskModel(encoder, tokenizer, heads, max_length)
-        if earlier and earlier.heads == self._heads(params):
-            model.head.load_state_dict(earlier.head.state_dict())
+        return RoundRobin(model, tasks, tokens)
+
+    def _untrained(self, params: SmartParams, fold: int | None) -> MultitaskModel:
+        """Epoch 0. It is made once for all the trials that share it, and must not be changed."""
+        seed = params.seed if params.head_start == "random" else None
+        shaping = params.model_dump(include=_SHAPING_EPOCH_0).values()
+        key = ("untrained", choose_runtime(params), seed, fold, *shaping)
+        with torch.random.fork_rng(devices=[]):
+            return self.cache.once(key, lambda: self._start(params, fold))
+
+    def _start(self, params: SmartParams, fold: int | None) -> MultitaskModel:
+        """After an earlier run that read the same tasks in the same way, its heads carry on."""
+        encoder, tokenizer, earlier = self.cache.encoder(params.model, choose_runtime(params))
+        frozen = encoder.frozen_for(params.train_layers, adapting=False)
+        max_length = params.max_length or min(encoder.max_length, 512)
+        pooling = params.pooling or (earlier.pooling if earlier else "first")
+        # A probe's weights are large, and cancel out only on whole states.
+        dropout = 0 if params.head_start == "probe" else _HEAD_DROPOUT
+
+        def build(heads: list[Head]) -> MultitaskModel:
+            model = MultitaskModel(encoder, tokenizer, heads, max_length, pooling, dropout)
+            return model.variant(frozen)
+
+        # For each task, the ways in which it may be read.
+        choices = [readings(head, params.pairs) for head in self._heads(params, fold)]
+        if earlier and (earlier.heads, earlier.pooling) == (self._heads(params), pooling):
+            theirs = zip(self._heads(params, fold), earlier.heads, strict=True)
+            heads = [replace(own, apart=other.apart) for own, other in theirs]
+            allowed = (
+                h.apart in [c.apart for c in own] for h, own in zip(heads, choices, strict=True)
+            )
+            if not params.pairs or all(allowed):
+                (model := build(heads)).head.load_state_dict(earlier.head.state_dict())
+                return model
+        probes = []
+        if params.head_start == "probe" or params.pairs == "auto":
+            probes = [
+                min(
+                    (self._probe(build([head]), params, fold) for head in own),
+                    key=attrgetter("loss"),
+                )
+                for own in choices
+            ]
+        torch.manual_seed(params.seed)
+        model = build([probe.head for probe in probes] or [own[0] for own in choices])
+        if params.head_start == "probe":
+            start_from(model, probes)
         return model
+
+    def _probe(self, model: MultitaskModel, params: SmartParams, fold: int | None) -> Probe:
+        """For a model's one task. Each text is encoded once, whatever folds it is in."""
+        [head] = model.heads
+        examples = self._tasks(params, fold)[head.task].train.examples
+        if not model.encoder.frozen:
+            examples = sorted(examples, key=attrgetter("key"))[:_PROBED_BEFORE_FULL_TRAINING]
+        reading = params.model, model.encoder.runtime, model.max_length, model.pooling, head.apart
+        known: dict[tuple[str, ...], Tensor] = self.cache.once(("states", *reading), dict)
+        if new := [example for example in examples if example.texts not in known]:
+            known |= zip([example.texts for example in new], model.states(new), strict=True)
+        states = torch.stack([known[example.texts] for example in examples])
+        return fit_probe(head, states.double().numpy(), [example.label for example in examples])

@@ -80,6 +80,23 @@ class Trainer[T: Training](BuiltIn[T]):
     def data_paths(self, params: T) -> list[str | None]:
         """The lists of data files that its parameters name."""
 
+    @abstractmethod
+    def score_untrained(self, params: T, fold: int | None) -> Evaluation:
+        """Epoch 0 on one fold, or on dev."""
+
+    @abstractmethod
+    def untrained_model(self, params: T) -> Model:
+        """A new copy of epoch 0's model, which shares only weights and the trunk cache."""
+
+    @abstractmethod
+    def require_screenable(self, params: T) -> None:
+        """Refuses a base whose epoch 0 would say nothing about it."""
+
+    def epoch_zero(self, params: T) -> Evaluation:
+        """On dev, or pooled over the folds."""
+        folds = [self.score_untrained(params, n).rows for n in range(self.folds(params))]
+        return self.pool(params, [*folds]) if folds else self.score_untrained(params, None)
+
     def run(self, prepared: Prepared[T], run: Run, trial: Trial | None) -> Result:
         params, runtime = prepared.params, choose_runtime(prepared.params)
         log_base(run, self.cache.pretrained(params.model), runtime)
@@ -97,8 +114,7 @@ class Trainer[T: Training](BuiltIn[T]):
             return result
         model = setup.model_of(best)
         if not trial or LATENCY in trial.other_metrics:
-            with setup.network.encoder.cache.unused():
-                latency = fmean(latencies_ms(model, prepared.examples("dev"), _TIMED))
+            latency = fmean(latencies_ms(model, prepared.examples("dev"), _TIMED))
             run.log_metrics({LATENCY: latency}, params.epochs)
         if self.logs_standalone and not trial:
             log_model(run, model)

@@ -41,6 +41,16 @@ def scores_of(rows: Rows, values: Sequence[Floats], indices: Sequence[int]) -> S
     return Scores(np.array(values)[:, indices], passages, labels, 1 if "task" in part[0] else 100)
 
 
+def _parts(rows: Rows) -> list[Sequence[int]]:
+    """A multitask model's score is the mean over its tasks, and a reader's over its questions."""
+    return [*groups_of(rows).values()] if "task" in rows[0] else [range(len(rows))]
+
+
+def whole_score(rows: Rows) -> float:
+    values = [example_values(rows)]
+    return fmean(scores_of(rows, values, indices).plain()[0] for indices in _parts(rows))
+
+
 def _regresses(row: Mapping[str, Any]) -> bool:
     return "task" in row and row["score"] is None
 
@@ -128,8 +138,7 @@ def paired(old: Rows, new: Rows) -> tuple[Rows, Rows]:
 def corrected_gains(baseline: Rows, epochs: Sequence[Rows]) -> dict[str, Any]:
     """The gain of the best of one run's epochs, corrected for selection bias. "" is the whole."""
     values = [example_values(rows) for rows in (baseline, *epochs)]
-    parts = groups_of(baseline).values() if "task" in baseline[0] else [range(len(baseline))]
-    selection = Selection([scores_of(baseline, values, indices) for indices in parts])
+    selection = Selection([scores_of(baseline, values, indices) for indices in _parts(baseline)])
     return (
         {"": judged(selection.best([[range(1, len(values))]]).gain)} if selection.possible else {}
     )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import stdev
 from typing import Any
 
-from fsqa.stats.wording import digits_for, with_interval, with_overall
+from fsqa.stats.wording import digits_for, screen_words, with_interval, with_overall
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -69,13 +69,17 @@ def winners_table(results: Mapping[str, Any]) -> Table:
 
 def screen_table(screen: Sequence[Mapping[str, Any]]) -> Table:
     """A base that was dropped early is shown only by how it did beside the chosen one."""
-    most = max(base["questions"] for base in screen)
-    return ["base", "questions", "F1", "against the chosen", "ms per question", "MB", "outcome"], [
+    most, digits = (
+        max(base["examples"] for base in screen),
+        digits_for(*(b["score"] for b in screen)),
+    )
+    unit, measure = screen_words(screen)
+    return ["base", f"{unit}s", measure, "against the chosen", f"ms per {unit}", "MB", "outcome"], [
         [
             base["model"],
-            str(base["questions"]),
-            f"{base['f1']:.2f}" if base["questions"] == most else "",
-            f"{base['f1_over_chosen']:+.2f}",
+            str(base["examples"]),
+            f"{base['score']:.{digits}f}" if base["examples"] == most else "",
+            f"{base['over_chosen']:+.{digits}f}",
             f"{base['latency_ms']:.0f}",
             f"{base['size_mb']:.0f}",
             base["outcome"],

@@ -1,6 +1,6 @@
 """Results in words, as the terminal, the report and the model card give them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 # The baselines: of a pretrained reader, of a reader from a bare encoder, and of a multitask model.
@@ -31,6 +31,11 @@ def with_interval(estimate: Mapping[str, Any] | None, digits: int, sign: str = "
     )
     same = estimate.get("verdict") == "no change"
     return f"{value} ({low} to {high})" if low and not same else str(value)
+
+
+def screen_words(screen: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+    """What a screen's bases were given, and what they were scored by."""
+    return ("question", "F1") if "f1" in screen[0] else ("example", "score")
 
 
 def with_overall(results: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
@@ -125,7 +130,12 @@ def _verdict(evidence: str, gain: Mapping[str, Any], digits: int, baseline: str)
 def caveats(results: Mapping[str, Any]) -> list[str]:
     """What a study's tables would otherwise leave a reader to guess."""
     winners, said = results["best"], []
-    if kept := results["base_kept"]:
+    if results["base_kept"] and results["entry_point"] == "train-smart":
+        said.append(
+            "The linear model on the frozen base was kept: "
+            "fine-tuning showed no gain once corrected for selection bias."
+        )
+    elif kept := results["base_kept"]:
         # Where bases are searched, the one that won may be another than the baseline.
         gains = (best["gain"] for best in winners.values() if best["base_kept"])
         base = (
@@ -169,29 +179,47 @@ def evidence_in_words(data: Mapping[str, Any]) -> str:
 def fit_summary(results: Mapping[str, Any]) -> list[str]:
     """What `fit` chose, what to expect of it, and what to do next."""
     winners, model, screen = results["best"], results["model"], results["screen"]
+    is_reader = results["entry_point"] == "train-expert"
     trained = [name for name in winners if name not in results["base_kept"]]
-    said = [
-        f"It was trained for {', '.join(trained)}." if trained else "Training did not improve it."
-    ]
-    chosen = next((base for base in screen if base["outcome"] == "chosen"), None)
+    chosen, said = next((base for base in screen if base["outcome"] == "chosen"), None), []
     if chosen:
-        said.insert(
-            0, f"The base is {chosen['model']}, at {chosen['latency_ms']:.0f} ms a question."
+        each = "a question" if is_reader else "an example"
+        said.append(f"The base is {chosen['model']}, at {chosen['latency_ms']:.0f} ms {each}.")
+    if is_reader:
+        said.append(
+            f"It was trained for {', '.join(trained)}."
+            if trained
+            else "Training did not improve it."
         )
+    else:
+        said.append("It was fine-tuned." if trained else "It is frozen, under a linear model.")
     whole = results["overall"] or (next(iter(winners.values())) if len(winners) == 1 else None)
     if not (whole and whole["interval"] and whole["interval"]["low"] is not None):
-        said.append("There are too few labelled passages to judge it. It can be used all the same.")
+        few = "passages" if is_reader else "texts"
+        said.append(f"There are too few labelled {few} to judge it. It can be used all the same.")
     else:
-        said.append(f"Expect an F1 of {with_interval(whole['interval'], 1)} on new questions.")
+        digits, new = (1, "questions") if is_reader else (3, "texts")
+        measure = "an F1" if is_reader else _task_measure(results["scores"])
+        said.append(f"Expect {measure} of {with_interval(whole['interval'], digits)} on new {new}.")
         if chosen:
-            from_base = chosen["f1"] - screen[0]["f1"]
-            from_training = max(whole["corrected"] - chosen["f1"], 0) if trained else 0
+            first = screen[0]
+            from_training = max(whole["corrected"] - chosen["score"], 0) if trained else 0
             said.append(
-                f"Against {screen[0]['model']} untrained, at {screen[0]['f1']:.1f}, the choice of "
-                f"base gave {from_base:+.1f}, and training {from_training:+.1f}."
+                f"Against {first['model']} {'untrained' if is_reader else 'frozen'}, at "
+                f"{first['score']:.{digits}f}, the choice of base gave "
+                f"{chosen['score'] - first['score']:+.{digits}f}, "
+                f"and training {from_training:+.{digits}f}."
             )
     if model and model["version"]:
         promoted = results["promotion"] and results["promotion"]["promoted"]
         address = f"models:/{model['name']}@{'champion' if promoted else 'challenger'}"
-        said.append(f'Next: fsqa predict {address} --question "..." --context "..."')
+        asking = '--question "..." --context "..."' if is_reader else "--data FILE"
+        said.append(f"Next: fsqa predict {address} {asking}")
     return said
+
+
+def _task_measure(metrics: Collection[str]) -> str:
+    names = {"accuracy": "an accuracy", "pearson": "a Pearson r"}
+    ends = [key.rpartition("/")[2] for key in metrics if key.startswith("dev/")]
+    found = [names[end] for end in ends if end in names]
+    return found[0] if len(found) == 1 else "a mean score"

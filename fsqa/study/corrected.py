@@ -113,8 +113,8 @@ def _estimates(
     # Each base that a screen chose among, by its index, with its lead on other searches' examples.
     bases: dict[int, float] = {}
     for base in baseline.bases:
-        values += [] if base["is_first"] else [example_values(base["rows"], measure)]
-        bases[BASELINE if base["is_first"] else len(values) - 1] = base["lead"]
+        values += [] if base["is_baseline"] else [example_values(base["rows"], measure)]
+        bases[BASELINE if base["is_baseline"] else len(values) - 1] = base["lead"]
     start = next(iter(bases), BASELINE)
 
     def epochs(run: Run) -> range:
@@ -145,7 +145,8 @@ def _estimates(
         t.user_attrs["config"].get("model") for t, _ in trials if t.state == TrialState.COMPLETE
     }
     is_barred = bool(metadata.constraints) and baseline.config.get("model") not in allowed
-    if baseline.name != BASE or is_barred or (metadata.holds_winners and winner_is_trained):
+    may_stay_untrained = (baseline.name == BASE or baseline.bases) and not is_barred
+    if not may_stay_untrained or (metadata.holds_winners and winner_is_trained):
         choice, base_kept = selection.best(everything), False
     else:
         trained = [

@@ -28,7 +28,6 @@ from fsqa.study.spec import Objective, Spec, find_study, overridden, parse_spec
 from fsqa.study.storage import existing_storage
 
 if TYPE_CHECKING:  # It imports torch, which a study of a project does without.
-    from fsqa.recipes.train_expert import TrainExpert
     from fsqa.recipes.training import Trainer
 
 DEFAULT_TRIALS = 20
@@ -110,11 +109,6 @@ class Plan:
     def trainer(self) -> Trainer[Any]:
         """The recipe of a study that has no other project."""
         return cast("Trainer[Any]", self.recipe)
-
-    @property
-    def reader(self) -> TrainExpert:
-        """The recipe of a study that has a screen."""
-        return cast("TrainExpert", self.recipe)
 
     @property
     def score_key(self) -> str:
@@ -218,8 +212,6 @@ class Plan:
         """The models to screen, if the study has a screen."""
         if not self.spec.screen:
             return []
-        if "domain" not in self.recipe.defaults:
-            raise InputError("screen: only train-expert has that; leave it out")
         if "model" in self.given:
             raise InputError("params.model: the screen chooses it; add it to screen.models")
         names = (self._coerce("model", name, "screen.models") for name in self.spec.screen.models)

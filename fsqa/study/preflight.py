@@ -32,10 +32,7 @@ def preflight(plan: Plan) -> dict[str, Prepared[Any]]:
         config = first | {"model": model}
         for name in names:
             _require_same_dev(plan, name, config)
-        if not plan.reader.base(plan.params_on_cpu("", config)).answers_questions:
-            raise InputError(
-                f"screen.models: {model} is a bare encoder, which cannot answer untrained"
-            )
+        plan.trainer.require_screenable(plan.params_on_cpu("", config))
     searches = {name: _prepared(plan, name, first) for name in names}
     for prepared in searches.values() if plan.trains else ():
         require_known("objective.metric", plan.metric, prepared.metrics)

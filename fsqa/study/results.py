@@ -150,6 +150,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
     model = Run(metadata.model["run_id"]) if metadata.model else None
     model = model if model and model.exists else None
     dev, test = (kept_scores(model, split) if model else [] for split in ("dev", "test"))
+    baseline_name = baselines[0].name if baselines else BASE
     results: dict[str, Any] = {
         "study": metadata.name,
         "run_id": metadata.run_id,
@@ -170,8 +171,8 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
             for part, own in changes.items()
             for one in own
         ],
-        "baseline": "first base" if metadata.screen else baselines[0].name if baselines else BASE,
-        "screen": [{k: v for k, v in base.items() if k != "f1_sums"} for base in metadata.screen],
+        "baseline": "first base" if metadata.screen and baseline_name == BASE else baseline_name,
+        "screen": [{k: v for k, v in base.items() if k != "sums"} for base in metadata.screen],
         "out_of_fold": bool(model and OUT_OF_FOLD in model.tags),
         "trials": trials,
         "best": best,
@@ -203,7 +204,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
 
 def _baseline_model(metadata: StudyMetadata, baselines: list[DevBaseline]) -> str | None:
     """The name of the reader that the gains are over."""
-    if metadata.screen:
+    if metadata.screen and "f1" in metadata.screen[0]:
         return metadata.screen[0]["model"]
     return next((baseline.reader["source"] for baseline in baselines if baseline.reader), None)
 

@@ -10,6 +10,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel
 from fsqa.engine.network import Network
 from fsqa.engine.tokenizer import Tokenizer
 from fsqa.models.multitask.heads import Head
+from fsqa.params import Pooling
 
 # A power of two, so that scaling by it rounds nothing. Over this range tanh is a straight line.
 _SMALL = 2.0**-11
@@ -18,16 +19,27 @@ _CLASSIFIER = """\
 Load it with `AutoModelForSequenceClassification`. `config.json` has the labels, and a regression's
 output is in its label's units. Use fp32, since its head has very small weights."""
 _ENCODER = """\
-Load it with `AutoModel`. The heads are one linear layer on the first token's last state, in
+Load it with `AutoModel`. The heads are one linear layer on {pooled}, in
 `../heads.safetensors`. Its outputs are each task's in turn, as `../fsqa.json` lists them: a logit
 for each label, or a regression's (label - mean) / deviation."""
+_POOLED = {
+    "first": "the first token's last state",
+    "mean": "the mean of the last states, scaled to a root mean square of 1",
+}
+_APART = """
+For a task marked `apart`, encode each text on its own, scale both results to a root mean square
+of 1, and give the layer their elementwise product."""
 
 
-def model_card(heads: Sequence[Head], max_length: int, *, is_classifier: bool) -> str:
+def model_card(
+    heads: Sequence[Head], max_length: int, pooling: Pooling, *, is_classifier: bool
+) -> str:
+    usage = _CLASSIFIER if is_classifier else _ENCODER.format(pooled=_POOLED[pooling])
     return (
         "---\nlibrary_name: transformers\n---\n"
-        f"# A text model for {len(heads)} task{'s' if len(heads) > 1 else ''}\n\n"
-        f"{_CLASSIFIER if is_classifier else _ENCODER}\n\nCut texts at {max_length} tokens.\n"
+        f"# A text model for {len(heads)} task{'s' if len(heads) > 1 else ''}\n\n{usage}"
+        f"{_APART if any(head.apart for head in heads) else ''}"
+        f"\n\nCut texts at {max_length} tokens.\n"
     )
 
 

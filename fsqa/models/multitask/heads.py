@@ -36,6 +36,8 @@ class Head:
     columns: Sequence[str] = field(default=(), compare=False)
     # The intercept and slope that take a label's log odds to those of its being right.
     calibration: Weights = field(default=(0.0, 1.0), compare=False)
+    # Whether the texts of a pair are encoded each on its own.
+    apart: bool = field(default=False, compare=False)
 
     @classmethod
     def fitted(cls, task: str, data: TaskData) -> Head:

@@ -1,4 +1,4 @@
-"""An encoder whose first token's state feeds every task's head."""
+"""An encoder whose pooled states feed every task's head."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,11 +12,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoModel, PreTrainedModel
 
-from fsqa.answering.tokens import Tokens
 from fsqa.data.columns import text_of
 from fsqa.data.documents import Documents
 from fsqa.data.examples import Seen, mended
 from fsqa.data.files import list_files
+from fsqa.data.task_guessing import table_columns
 from fsqa.data.texts import (
     TextExample,
     is_tasks_file,
@@ -24,14 +24,13 @@ from fsqa.data.texts import (
     read_tasks,
     read_texts,
     require_labels,
-    table_columns,
 )
 from fsqa.engine.cpu_layers import CheapDropout
 from fsqa.engine.devices import Runtime, upload
 from fsqa.engine.encoder import Encoder, wrap_encoder
 from fsqa.engine.manifest import read_seen, reading, write_manifest
 from fsqa.engine.network import Network
-from fsqa.engine.packing import Pack
+from fsqa.engine.packing import Apart, Input, Pack
 from fsqa.engine.pretrained import Pretrained, load_pretrained, load_tokenizer, save_pretrained
 from fsqa.engine.stock import require_stock_outputs
 from fsqa.engine.task import Evaluation
@@ -40,14 +39,12 @@ from fsqa.errors import InputError, require_known
 from fsqa.models import FindBase
 from fsqa.models.multitask.export import model_card, stock_classifier
 from fsqa.models.multitask.heads import Columns, Head, score_rows
-from fsqa.params import FileOptions, Gate
+from fsqa.params import FileOptions, Gate, Pooling
 from fsqa.params.tasks import TaskSpec
 from fsqa.stats.comparison import Rows
 from fsqa.stats.wording import USUAL_LABEL
 
 log = logging.getLogger(__name__)
-
-_HEAD_DROPOUT = 0.1
 
 
 def load_encoder(
@@ -84,6 +81,11 @@ def usual_label_rows(
     ]
 
 
+def _unit_scale(states: Tensor) -> Tensor:
+    """Sentence encoders are trained on directions, so only that is kept of each row."""
+    return nn.functional.rms_norm(states, states.shape[-1:])
+
+
 class MultitaskModel(Network):
     kind: ClassVar[str] = "multitask"
     required_fields: ClassVar[tuple[str, ...]] = ("text",)
@@ -97,22 +99,51 @@ class MultitaskModel(Network):
     }
 
     def __init__(
-        self, encoder: Encoder, tokenizer: Tokenizer, heads: list[Head], max_length: int
+        self,
+        encoder: Encoder,
+        tokenizer: Tokenizer,
+        heads: list[Head],
+        max_length: int,
+        pooling: Pooling = "first",
+        head_dropout: float = 0,
     ) -> None:
         """The heads start at random, from torch's generator."""
-        linear = nn.Linear(encoder.model.config.hidden_size, sum(head.width for head in heads))
-        nn.init.normal_(linear.weight, std=0.02)
-        nn.init.zeros_(linear.bias)
-        head = nn.Sequential(CheapDropout(_HEAD_DROPOUT), linear)
+        self.linear = nn.Linear(encoder.model.config.hidden_size, sum(h.width for h in heads))
+        nn.init.normal_(self.linear.weight, std=0.02)
+        nn.init.zeros_(self.linear.bias)
+        head = nn.Sequential(CheapDropout(head_dropout), self.linear)
         super().__init__(nn.ModuleDict({"encoder": encoder.model, "head": head}), encoder, head)
         self.tokenizer, self.heads, self.max_length = tokenizer, heads, max_length
+        self.pooling = pooling
         self.columns = Columns(heads, encoder.runtime.device)
         self.tasks = {head.task: at for at, head in enumerate(heads)}
         self.seen = Seen()
 
     def top(self, hidden: Tensor, pack: Pack) -> Tensor:
         """[B, all heads' widths]."""
-        return self.head(self.encoder.top(hidden, pack, pack.starts))
+        return self.head(self.pooled(hidden, pack))
+
+    def pooled(self, hidden: Tensor, pack: Pack) -> Tensor:
+        """[B, hidden]: what the heads read. For a pair read apart, the product of its two."""
+        if self.pooling == "first":
+            states = self.encoder.top(hidden, pack, pack.starts)
+        else:
+            states = _unit_scale(pack.pad(self.encoder.top(hidden, pack)).sum(1))
+        if not pack.pairs:
+            return states
+        places, (firsts, seconds) = pack.tensor(pack.pairs), states.tensor_split([-len(pack.pairs)])
+        return firsts.index_copy(0, places, _unit_scale(firsts[places]) * _unit_scale(seconds))
+
+    def states(self, examples: Sequence[TextExample]) -> Tensor:
+        """`pooled` for each example, on the CPU."""
+        found = torch.empty(len(examples), self.encoder.model.config.hidden_size)
+        for indices, states in self.infer(
+            self.tokenize(examples),
+            "encoding",
+            lambda pack: self.pooled(self.encoder.trunk(pack), pack),
+        ):
+            found[indices] = states.cpu()
+        return found
 
     def head_of(self, task: str | None) -> Head:
         """A model with one task needs no name for it."""
@@ -122,24 +153,26 @@ class MultitaskModel(Network):
         require_known("task", task, self.tasks)
         return self.heads[self.tasks[task]]
 
-    def tokenize(self, examples: Sequence[TextExample]) -> list[Tokens]:
-        """A pair is one sequence. Past `max_length`, the longer text loses its end first."""
+    def tokenize(self, examples: Sequence[TextExample]) -> list[Input]:
+        """Past `max_length` a text loses its end, and in a joined pair the longer does first."""
         encoded = self.tokenizer.encode(text for example in examples for text in example.texts)
-        sequences, cut = [], 0
+        sequences: list[Input] = []
+        cut = 0
         for example in examples:
-            if len(example.texts) != (count := self.head_of(example.task).texts):
-                wanted = "a pair of texts" if count == 2 else "a single text"
+            if len(example.texts) != (head := self.head_of(example.task)).texts:
+                wanted = "a pair of texts" if head.texts == 2 else "a single text"
                 raise InputError(f"the task {example.task} takes {wanted}")
             parts = [encoded[text].ids for text in example.texts]
-            room, lengths = (
-                self.max_length - self.tokenizer.special_count(count),
-                [*map(len, parts)],
-            )
-            if sum(lengths) > room:
-                cut += 1
-                longest = max(room // count, room - min(lengths))
-                parts = [part[:longest] for part in parts]
-            sequences.append(self.tokenizer.join(*parts)[0])
+            count = 1 if head.apart else head.texts
+            longest = room = self.max_length - self.tokenizer.special_count(count)
+            if count == 2:
+                longest = max(room // 2, room - min(map(len, parts)))
+            cut += max(map(len, parts)) > longest
+            parts = [part[:longest] for part in parts]
+            if head.apart:
+                sequences.append(Apart(*(self.tokenizer.join(part)[0] for part in parts)))
+            else:
+                sequences.append(self.tokenizer.join(*parts)[0])
         if cut:
             log.warning("%d of %d texts were cut to %d tokens", cut, len(examples), self.max_length)
         return sequences
@@ -162,7 +195,7 @@ class MultitaskModel(Network):
         return {"id": example.id, "task": example.task} | texts | found
 
     def evaluate(
-        self, examples: Sequence[TextExample], sequences: Sequence[Tokens] | None = None
+        self, examples: Sequence[TextExample], sequences: Sequence[Input] | None = None
     ) -> Evaluation:
         """`sequences` are the examples' tokens, where the caller has them."""
         found = self._rows(examples, sequences or self.tokenize(examples))
@@ -250,14 +283,14 @@ class MultitaskModel(Network):
         save_pretrained(encoder, self.tokenizer, folder / "encoder")
         save_file(self.head.state_dict(), folder / "heads.safetensors")
         content = {"heads": [asdict(head) for head in self.heads], "max_length": self.max_length}
-        write_manifest(folder, self.kind, content, self.seen)
+        write_manifest(folder, self.kind, content | {"pooling": self.pooling}, self.seen)
 
     def export(self, folder: Path) -> list[str]:
-        classifier = (
-            stock_classifier(self, self.tokenizer, self.heads[0]) if len(self.heads) == 1 else None
-        )
+        head, *others = self.heads
+        is_stock = not (others or head.apart) and self.pooling == "first"
+        classifier = stock_classifier(self, self.tokenizer, head) if is_stock else None
         self._save(classifier or self.encoder.model, folder)
-        text = model_card(self.heads, self.max_length, is_classifier=bool(classifier))
+        text = model_card(self.heads, self.max_length, self.pooling, is_classifier=bool(classifier))
         (folder / "encoder/README.md").write_text(text, encoding="utf-8")
         return ["encoder"]
 
@@ -269,14 +302,14 @@ class MultitaskModel(Network):
         pretrained = Pretrained(str(folder), "", folder / "encoder")
         encoder, tokenizer = load_encoder(pretrained, runtime, check=False)
         heads = [Head(**head) for head in manifest["heads"]]
-        model = cls(encoder, tokenizer, heads, manifest["max_length"])
+        model = cls(encoder, tokenizer, heads, manifest["max_length"], manifest["pooling"])
         with reading(folder / "heads.safetensors") as path:
             model.head.load_state_dict(load_file(path))
         model.seen = read_seen(folder)
         return model
 
     def _rows(
-        self, examples: Sequence[TextExample], sequences: Sequence[Tokens], top_k: int = 1
+        self, examples: Sequence[TextExample], sequences: Sequence[Input], top_k: int = 1
     ) -> list[dict[str, Any]]:
         device, places = self.encoder.runtime.device, [self.tasks[e.task] for e in examples]
         edges = [0, *accumulate(head.width for head in self.heads)]

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsqa.answering.tokens import Tokens
 from fsqa.data.texts import TaskData
 from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
+from fsqa.engine.packing import Input
 from fsqa.engine.task import Evaluation, Sample
 from fsqa.models.multitask.heads import main_metric, score_tasks
 from fsqa.models.multitask.model import MultitaskModel
@@ -24,7 +24,7 @@ class RoundRobin:
         self,
         model: MultitaskModel,
         data: Mapping[str, TaskData],
-        tokens: Mapping[tuple[str, str], Sequence[Tokens]],
+        tokens: Mapping[tuple[str, str], Sequence[Input]],
     ) -> None:
         """`tokens` holds each (task, "train" or "dev") split's sequences."""
         self._heads, self._columns = model.heads, model.columns

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.answering.calibration import Calibration
 from fsqa.stats import thresholds as by_confidence
-from fsqa.stats.wording import with_overall
+from fsqa.stats.wording import screen_words, with_overall
 from fsqa.study.ranking import best_first, runs_of, winner_of
 from fsqa.study.report.examples import Scored
 from fsqa.study.sampling import scratch_study
@@ -81,13 +81,14 @@ def bases(results: Mapping[str, Any]) -> Chart | None:
     if not chosen or len(results["screen"]) < 2:
         return None
     traces = [
-        {"x": [base["latency_ms"]], "y": [chosen["f1"] + base["f1_over_chosen"]], "mode": "markers"}
+        {"x": [base["latency_ms"]], "y": [chosen["score"] + base["over_chosen"]], "mode": "markers"}
         | {"name": _text(f"{base['model'].rpartition('/')[2]} ({base['outcome']})")}
         | {"marker": {"size": 12, "symbol": at, "color": _WINNER if base is chosen else _OTHER}}
         for at, base in enumerate(results["screen"])
     ]
-    x = {"title": "milliseconds per question", "rangemode": "tozero"}
-    return _with_legend(_chart("The bases, untrained", traces, x, {"title": "F1"}))
+    unit, measure = screen_words(results["screen"])
+    x = {"title": f"milliseconds per {unit}", "rangemode": "tozero"}
+    return _with_legend(_chart("The bases, untrained", traces, x, {"title": measure}))
 
 
 def thresholds(scored: Scored) -> Chart | None:
