@@ -11,7 +11,9 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,distributed,postgres]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,distributed,postgres]"
+	@# pip would compile on one core. Like pip, this passes over files meant for other Pythons.
+	$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
 	touch $@
 
 quickstart: install
