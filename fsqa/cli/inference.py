@@ -37,18 +37,9 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled data."""
-    given: dict[str, Any] = {
-        "output": output,
-        "task": task,
-        "encoding": encoding,
-        "columns": columns,
-        "no_answer": no_answer,
-        "device": device,
-        "precision": precision,
-    }
+    given = options.without(locals(), "as_json")
     import_slowly("fsqa.serving.evaluate")
-    scores = fsqa.evaluate(model, data, split=split, gate=gate, abstain=abstain, **given)
-    emit(scores, as_json, _render_scores)
+    emit(fsqa.evaluate(**given), as_json, _render_scores)
 
 
 @app.command(rich_help_panel="Models")
@@ -89,17 +80,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Answer questions, or label texts."""
-    asked: dict[str, Any] = {"question": question, "context": context, "domain": domain}
-    asked |= {"task": task, "text": text, "text_pair": text_pair, "split": split, "gate": gate}
-    asked |= {
-        "encoding": encoding,
-        "columns": columns,
-        "no_answer": no_answer,
-        "device": device,
-        "precision": precision,
-    }
-    asked |= {"abstain": abstain, "documents": documents}
-    asked |= {"top_k": top_k, "min_confidence": min_confidence}
+    asked = options.without(locals(), "model", "data", "output", "format", "as_json")
     if as_json and not output and format in ("csv", "jsonl"):
         raise fsqa.InputError(f"--json prints one JSON document, and --format {format} does not")
     import_slowly("fsqa.serving.predict")

@@ -57,14 +57,7 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Make a version the champion, if held-out data shows it better. A refusal exits 3."""
-    given = {
-        "split": split,
-        "encoding": encoding,
-        "columns": columns,
-        "no_answer": no_answer,
-        "device": device,
-    }
-    decision = fsqa.promote_model(name, version, data, force=force, reason=reason, **given)
+    decision = fsqa.promote_model(**options.without(locals(), "as_json"))
     emit(decision, as_json, render_decision)
     if not decision["promoted"]:
         raise typer.Exit(REFUSED)

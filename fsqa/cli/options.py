@@ -40,3 +40,8 @@ Precision = Annotated[str | None, option_for(params.Hardware.model_fields["preci
 Encoding = Annotated[str | None, option_for(params.FileOptions.model_fields["encoding"])]
 Columns = Annotated[str | None, option_for(params.FileOptions.model_fields["columns"])]
 NoAnswer = Annotated[str | None, option_for(params.FileOptions.model_fields["no_answer"])]
+
+
+def without(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    """A command's arguments, for the function of the same signature."""
+    return {name: value for name, value in arguments.items() if name not in names}

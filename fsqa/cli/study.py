@@ -147,18 +147,10 @@ def render_plan(plan: dict[str, Any]) -> None:
 
 def _render_list(studies: list[dict[str, Any]]) -> None:
     def row(study: dict[str, Any]) -> list[Any]:
-        trials = f"{study['finished']}/{study['budget']}" + (
-            "" if study["ended"] else ", unfinished"
-        )
+        trials = f"{study['finished']}/{study['budget']}{'' if study['ended'] else ', unfinished'}"
         best = ", ".join(f"{value:.4g}" for value in study["best"].values())
-        return [
-            study["study"],
-            study["entry_point"],
-            trials,
-            study["metric"],
-            best,
-            _address(study["model"]),
-        ]
+        model = _address(study["model"])
+        return [study["study"], study["entry_point"], trials, study["metric"], best, model]
 
     table(["study", "entry point", "trials", "objective", "best", "model"], map(row, studies))
 

@@ -59,10 +59,8 @@ def train(
 def refit(network: Network, task: Task, params: Training, epochs: int) -> None:
     """Trains for the first `epochs` of the schedule, with no scoring."""
     torch.manual_seed(params.seed)
-    learner, batches = (
-        Learner(network, task, params),
-        task.batches(np.random.default_rng(params.seed)),
-    )
+    learner = Learner(network, task, params)
+    batches = task.batches(np.random.default_rng(params.seed))
     for epoch in range(1, epochs + 1):
         _train_epoch(learner, batches, epoch, params.steps_per_epoch or task.steps_per_pass)
 

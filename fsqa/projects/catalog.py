@@ -42,11 +42,9 @@ def register_project(
         if not committed and version:
             raise InputError(f"--version: the MLproject file of {folder} is not under git")
         if not committed:
-            return _add(read_project(folder, uri, str(folder), None), name)
-        place, inside = (
-            git(folder, "rev-parse", "--show-toplevel"),
-            git(folder, "rev-parse", "--show-prefix"),
-        )
+            return _add(read_project(folder, uri), name)
+        place = git(folder, "rev-parse", "--show-toplevel")
+        inside = git(folder, "rev-parse", "--show-prefix")
         if not version and git(folder, "status", "--porcelain", "--untracked-files=no", "."):
             log.warning("%s has uncommitted changes, which its runs will not have", folder)
         version = git(

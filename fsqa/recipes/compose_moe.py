@@ -177,10 +177,5 @@ def _routed_rightly(mixture: Mixture, examples: list[Example]) -> float:
 
 
 def _row(domain: str, expert: Expert, scored: Evaluation, *, chosen: bool) -> dict[str, Any]:
-    scores = {name: scored.metrics[name] for name in ("f1", "em")}
-    return {
-        "domain": domain,
-        "expert": expert.name,
-        "run_id": expert.run_id,
-        "chosen": chosen,
-    } | scores
+    about = {"domain": domain, "expert": expert.name, "run_id": expert.run_id, "chosen": chosen}
+    return about | {name: scored.metrics[name] for name in ("f1", "em")}

@@ -34,6 +34,11 @@ class Setup:
     # Makes the model from the epoch that was kept.
     model_of: Callable[[BestEpoch], Model]
 
+    def train(
+        self, params: Training, on_epoch: Callable[[EpochReport], None], saver: RunCheckpointer
+    ) -> BestEpoch:
+        return train(self.network, self.task, params, on_epoch, self.untrained, saver)
+
 
 def cross_validate(
     run: Run,
@@ -51,15 +56,7 @@ def cross_validate(
     folds: list[list[dict[str, Any]]] = []
     for fold, set_up in enumerate(setups):
         if fold >= int(run.tags.get(FOLDS_DONE, 0)):
-            setup, store = set_up(), partial(_store, run, fold)
-            train(
-                setup.network,
-                setup.task,
-                unselected,
-                store,
-                setup.untrained,
-                RunCheckpointer(run, fold),
-            )
+            set_up().train(unselected, partial(_store, run, fold), RunCheckpointer(run, fold))
             finish_fold(run, fold)
         folds.append([run.read_json(_file(fold, epoch)) for epoch in range(params.epochs + 1)])
         reports = [

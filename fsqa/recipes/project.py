@@ -1,5 +1,6 @@
 """An entry point of any MLflow project as a recipe. Each run is a process of its own."""
 
+import json
 import logging
 import math
 import re
@@ -15,7 +16,7 @@ from typing import Any
 from fsqa import folders, interrupts
 from fsqa.data.examples import digest
 from fsqa.data.files import file_digest
-from fsqa.errors import FsqaError, InputError, Stopped, redact
+from fsqa.errors import FsqaError, InputError, Stopped, redact, require_known, require_no_secret
 from fsqa.projects.catalog import find_project
 from fsqa.projects.launcher import project_process
 from fsqa.projects.mlproject import OWN, Project
@@ -45,12 +46,39 @@ def run_project(
 
 class ProjectRecipe(Recipe[Config]):
     def __init__(self, project: Project, entry_point: str, env_manager: str | None) -> None:
+        require_known("entry_point", entry_point, project.entry_points)
         self.project, self.name = project, entry_point
-        self._declared, self._env_manager = project.parameters(entry_point), env_manager
+        self._declared, self._env_manager = project.entry_points[entry_point], env_manager
         self.defaults = {name: parameter["default"] for name, parameter in self._declared.items()}
 
     def coerce(self, name: str, value: Any, place: str, root: Path) -> Any:
-        return self.project.coerce(self.name, name, value, place, root)
+        """A value in its parameter's type, which `mlflow run` does not check."""
+        require_known(place, name, self._declared)
+        try:
+            require_no_secret(str(value), "have the project read it from an environment variable")
+        except ValueError as error:
+            raise InputError(f"{place}: {error}") from None
+        kind = self._declared[name]["type"]
+        if value is None or isinstance(value, list | dict):  # A command line has only text.
+            value = json.dumps(value, ensure_ascii=False)
+        if kind == "path" and "://" not in str(value):
+            path = (root / Path(str(value)).expanduser()).absolute()
+            if not folders.locate(path).exists():
+                raise InputError(f"{place}: no such file or folder: {path}")
+            return str(path)
+        if kind not in ("float", "int"):
+            return value
+        try:
+            number = float(str(value))
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number) or (kind == "int" and not number.is_integer()):
+            raise InputError(
+                f"{place}: must be {'a whole' if kind == 'int' else 'a'} number, not {value!r}"
+            )
+        # MLproject has no integer type of its own, so a "float" written as 3 stays 3.
+        is_whole = kind == "int" or str(value).lstrip("-").replace("_", "").isdecimal()
+        return int(number) if is_whole else number
 
     def parse(self, values: Config, source: str = "", key: str = "") -> Config:
         if missing := [name for name, value in (self.defaults | values).items() if value is None]:
@@ -102,17 +130,12 @@ class ProjectRecipe(Recipe[Config]):
         return Result(run)
 
     def fingerprint(self, params: Config) -> dict[str, Any]:
-        contents = self.data_digests(params)
+        values = self.defaults | params | self.data_digests(params)
         # Without a commit, only the source can say whether the code is the same.
-        code = (
-            f
-            for f in files_under(self.project.folder)
-            if f.suffix == ".py" or f.name == "MLproject"
-        )
-        values = {f"params.{k}": v for k, v in (self.defaults | params | contents).items()}
-        return values | {
-            "project version": self.project.commit or digest([*map(file_digest, code)])
-        }
+        files = () if self.project.commit else files_under(self.project.folder)
+        code = [file_digest(f) for f in files if f.suffix == ".py" or f.name == "MLproject"]
+        version = self.project.commit or digest(code)
+        return {f"params.{k}": v for k, v in values.items()} | {"project version": version}
 
     def data_digests(self, params: Config) -> dict[str, str]:
         return {name: files_digest(path) for name, path in self._paths(params).items()}
@@ -145,11 +168,8 @@ class _Follower:
         if ended and not self.curve:
             logged = ", ".join(self._run.fetch().data.metrics) or "nothing"
             raise FsqaError(f"the project did not log {metric}; it logged {logged}")
-        if (
-            not ended
-            and self._prune_since
-            and time.monotonic() - self._prune_since > _GRACE_SECONDS
-        ):
+        is_overdue = self._prune_since and time.monotonic() - self._prune_since > _GRACE_SECONDS
+        if is_overdue and not ended:
             raise Stopped(f"pruned after step {max(self.curve)}")
 
 

@@ -103,12 +103,8 @@ class TrainExpert(Trainer[ExpertParams]):
             log_examples(run, "train", gate_sample(splits.train.examples))
             return QaModel(base, params, {}, expert, splits.seen)
 
-        return Setup(
-            reader,
-            task,
-            self.score_untrained(params, fold) if base.answers_questions else None,
-            model_of,
-        )
+        start = self.score_untrained(params, fold) if base.answers_questions else None
+        return Setup(reader, task, start, model_of)
 
     def baseline(self, prepared: Prepared[ExpertParams]) -> DevBaseline:
         params, base = prepared.params, self.base(prepared.params)

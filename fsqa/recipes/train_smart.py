@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 from operator import attrgetter, or_
 
 import torch
@@ -67,13 +68,7 @@ class TrainSmart(Trainer[SmartParams]):
         return params.folds or 0
 
     def pool(self, params: SmartParams, folds: list[Rows]) -> Evaluation:
-        rows = [
-            dict(r)
-            for task in self._tasks(params)
-            for fold in folds
-            for r in fold
-            if r["task"] == task
-        ]
+        rows = [dict(r) for name in self._tasks(params) for r in chain(*folds) if r["task"] == name]
         return Evaluation(score_rows(self._heads(params, None), rows), rows)
 
     def set_up(
@@ -121,10 +116,8 @@ class TrainSmart(Trainer[SmartParams]):
         )
 
     def _tasks(self, params: SmartParams, fold: int | None = None) -> dict[str, TaskData]:
-        seen, division = (
-            self.cache.seen(params.model),
-            Division(holdout=params.holdout, folds=params.folds),
-        )
+        seen = self.cache.seen(params.model)
+        division = Division(holdout=params.holdout, folds=params.folds)
         tasks = self.cache.once(
             ("tasks", params.tasks, seen, division),
             lambda: load_tasks(params.tasks, seen, division),
@@ -134,14 +127,11 @@ class TrainSmart(Trainer[SmartParams]):
     def _heads(self, params: SmartParams, fold: int | None = None) -> list[Head]:
         """A fold's heads are fitted on its own examples, but have an output for every label."""
         whole, own = self._tasks(params), self._tasks(params, fold)
+        digests = (
+            (name, task.train.digest, whole[name].train.digest) for name, task in own.items()
+        )
         return self.cache.once(
-            (
-                "heads",
-                *(
-                    (name, task.train.digest, whole[name].train.digest)
-                    for name, task in own.items()
-                ),
-            ),
+            ("heads", *digests),
             lambda: [
                 replace(Head.fitted(name, task), labels=Head.fitted(name, whole[name]).labels)
                 for name, task in own.items()

@@ -17,7 +17,7 @@ from fsqa.data.splits import Split
 from fsqa.data.texts import TextSplit
 from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
-from fsqa.engine.loop import refit, train
+from fsqa.engine.loop import refit
 from fsqa.engine.task import EpochReport, Evaluation
 from fsqa.errors import Stopped
 from fsqa.models import Model
@@ -130,10 +130,7 @@ class Trainer[T: Training](BuiltIn[T]):
     ) -> tuple[Setup, BestEpoch, EpochLogger]:
         params, setup = prepared.params, self.set_up(prepared, run, trial, None)
         logger = EpochLogger(run, params, trial)
-        best = train(
-            setup.network, setup.task, params, logger, setup.untrained, RunCheckpointer(run)
-        )
-        return setup, best, logger
+        return setup, setup.train(params, logger, RunCheckpointer(run)), logger
 
     def _fit_folds(
         self, prepared: Prepared[T], run: Run, trial: Trial | None

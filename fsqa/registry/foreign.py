@@ -12,7 +12,7 @@ from fsqa.registry.versions import run_of
 from fsqa.stats.comparison import gain_over_seeds
 from fsqa.tracking import store
 from fsqa.tracking.runs import PARENT, STUDY, Run, find_runs
-from fsqa.tracking.scores import STUDY_RESULTS
+from fsqa.tracking.scores import results_of_study
 from fsqa.tracking.weights import MODEL_ID
 
 
@@ -51,11 +51,8 @@ class _Scored:
 
 def _scored(version: ModelVersion) -> _Scored | None:
     """Its trial's objective, from its study's results."""
-    run = Run(run_id) if (run_id := run_of(version)) else None
-    study = Run(parent) if run and run.is_stored and (parent := run.tags.get(PARENT)) else None
-    if not (study and study.is_stored and STUDY_RESULTS in study.list_files()):
+    if not ((run_id := run_of(version)) and (results := results_of_study(Run(run_id)))):
         return None
-    results = study.read_json(STUDY_RESULTS)
     objective, trials = results["objective"], results["trials"]
     data = sorted(value for name, value in results.get("data", {}).items() if "train" not in name)
     for trial in trials:

@@ -84,10 +84,6 @@ def has_altered_code(uri: str) -> bool:
     return source_digest(code) != model.tags[CODE_DIGEST]
 
 
-def model_size(model: entities.LoggedModel) -> int:
-    return store.artifact_bytes(store.artifacts(model.artifact_location))
-
-
 def delete_model(model: entities.LoggedModel) -> None:
     store.artifacts(model.artifact_location).delete_artifacts()
     if (run := Run(str(model.source_run_id))).tags.get(MODEL_ID) == model.model_id:

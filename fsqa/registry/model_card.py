@@ -8,8 +8,8 @@ from typing import Any
 from fsqa.registry.versions import decisions_on, describe_version, run_of
 from fsqa.stats.tables import abstention_table, comparison_table, winners_table
 from fsqa.stats.wording import evidence_in_words
-from fsqa.tracking.runs import ENTRY_POINT, PARENT, STUDY, Run
-from fsqa.tracking.scores import CANDIDATES, STUDY_RESULTS
+from fsqa.tracking.runs import ENTRY_POINT, STUDY, Run
+from fsqa.tracking.scores import CANDIDATES, results_of_study
 from fsqa.tracking.weights import find_version
 
 _DATA = "fsqa.data."
@@ -94,10 +94,8 @@ def _sources(run: Run) -> list[str]:
 
 def _corrected(run: Run) -> list[str]:
     """The corrected scores, if the run is a study's model or one of its winners."""
-    study = Run(parent) if (parent := run.tags.get(PARENT)) else None
-    if not study or not study.is_stored or STUDY_RESULTS not in study.list_files():
+    if not (results := results_of_study(run)):
         return []
-    results = study.read_json(STUDY_RESULTS)
     if run.id != (results["model"] or {}).get("run_id"):
         best = {name: one for name, one in results["best"].items() if one["run_id"] == run.id}
         results |= {"best": best, "overall": None}

@@ -69,10 +69,8 @@ def winners_table(results: Mapping[str, Any]) -> Table:
 
 def screen_table(screen: Sequence[Mapping[str, Any]]) -> Table:
     """A base that was dropped early is shown only by how it did beside the chosen one."""
-    most, digits = (
-        max(base["examples"] for base in screen),
-        digits_for(*(b["score"] for b in screen)),
-    )
+    most = max(base["examples"] for base in screen)
+    digits = digits_for(*(b["score"] for b in screen))
     unit, measure = screen_words(screen)
     return ["base", f"{unit}s", measure, "against the chosen", f"ms per {unit}", "MB", "outcome"], [
         [

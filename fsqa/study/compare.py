@@ -83,7 +83,5 @@ def _models(first: dict[str, Any], other: dict[str, Any]) -> Iterator[tuple[str,
     for search, winner in first["best"].items():
         for name, rival in other["best"].items():
             if name == search or 1 in (len(first["best"]), len(other["best"])):
-                yield (
-                    name if len(other["best"]) > 1 else search,
-                    [winner["run_id"], rival["run_id"]],
-                )
+                label = name if len(other["best"]) > 1 else search
+                yield label, [winner["run_id"], rival["run_id"]]

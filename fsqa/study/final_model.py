@@ -70,10 +70,8 @@ def _model_run(
 def _source(search: Search, winner: FrozenTrial, metadata: StudyMetadata) -> Run:
     """The run whose weights the study uses: the winner's, unless the base is kept."""
     plan, run, config = search.plan, Run(winner.user_attrs["run_id"]), search.config_of(winner)
-    found, name = (
-        estimates(search.study, winner, search.baseline, metadata),
-        f"#{winner.number} again",
-    )
+    found = estimates(search.study, winner, search.baseline, metadata)
+    name = f"#{winner.number} again"
     if found and search.baseline and not found.winner_is_kept:
         config, name = search.baseline.config, "untrained"
         if found.untrained_trial is not None:

@@ -107,26 +107,20 @@ def read_studies(storage: Storage) -> dict[str, StudyMetadata]:
         if fields["format"] > FORMAT:
             raise InputError(f"the study {fields['name']!r} was made by a newer fsqa; upgrade")
         if fields["format"] == 1:
-            fields |= {"format": FORMAT, "first_format": 1, "holds_winners": bool(fields["model"])}
-            fields["trains"] = fields["entry_point"] in ("train-expert", "train-smart")
-            fields["ended"] = _has_ended(fields, storage)
-            fields["parameters"] = _parameters_used(fields["searches"] or {}, storage)
+            fields |= _from_format_1(fields, storage)
     return {fields["name"]: StudyMetadata(**fields) for fields in stored}
 
 
-def _parameters_used(searches: Mapping[str, str], storage: Storage) -> list[str]:
-    """Format 1 does not list them, but each is in a fingerprint or in a trial."""
-    names = set()
-    for name in searches.values():
+def _from_format_1(fields: Mapping[str, Any], storage: Storage) -> dict[str, Any]:
+    """The fields that format 1 lacks. Each of its parameters is in a fingerprint or in a trial."""
+    parameters, finished = set(), []
+    for name in (fields["searches"] or {}).values():
         study = optuna.load_study(study_name=name, storage=storage.optuna)
-        names |= {key.partition(".")[2] for key in study.user_attrs.get(FINGERPRINT, ())}
-        names |= {key for trial in study.trials for key in trial.user_attrs["config"]}
-    return sorted(names)
-
-
-def _has_ended(fields: Mapping[str, Any], storage: Storage) -> bool:
-    """Format 1 does not say, but such a study has its model or all of its trials."""
-    names = (fields["searches"] or {}).values()
-    studies = [optuna.load_study(study_name=name, storage=storage.optuna) for name in names]
-    counts = [sum(trial.state.is_finished() for trial in study.trials) for study in studies]
-    return bool(fields["model"]) or min(counts, default=0) >= fields["budget"]
+        parameters |= {key.partition(".")[2] for key in study.user_attrs.get(FINGERPRINT, ())}
+        parameters |= {key for trial in study.trials for key in trial.user_attrs["config"]}
+        finished.append(sum(trial.state.is_finished() for trial in study.trials))
+    return {"format": FORMAT, "first_format": 1, "parameters": sorted(parameters)} | {
+        "holds_winners": bool(fields["model"]),
+        "trains": fields["entry_point"] in ("train-expert", "train-smart"),
+        "ended": bool(fields["model"]) or min(finished, default=0) >= fields["budget"],
+    }

@@ -83,14 +83,10 @@ class Plan:
         self.pruner = spec.pruner if is_set or not began else began.default_pruner
         self.bases = self._bases()
         if self.bases:
-            chosen = [
-                at
-                for at, base in enumerate(began.screen if began else ())
-                if base["outcome"] == CHOSEN
-            ]
-            self.fixed["model"] = self.bases[
-                chosen[0] if chosen and chosen[0] < len(self.bases) else 0
-            ]
+            outcomes = (
+                [base["outcome"] for base in began.screen[: len(self.bases)]] if began else []
+            )
+            self.fixed["model"] = self.bases[outcomes.index(CHOSEN) if CHOSEN in outcomes else 0]
         self.space = build_space(
             spec, self._coerce, self.settings, self._allows, began.continuous if began else ()
         )
@@ -302,7 +298,7 @@ def _project(name: str, root: Path) -> Project:
     folder = (root / Path(name).expanduser()).resolve()
     if name in (project["name"] for project in list_projects()) or not folder.is_dir():
         return find_project(name)
-    return read_project(folder, str(folder), str(folder), None)
+    return read_project(folder)
 
 
 def plan_study(

@@ -100,10 +100,8 @@ def _progress(metadata: StudyMetadata, studies: dict[str, optuna.Study]) -> dict
 
 def _trial(metadata: StudyMetadata, trial: FrozenTrial, runs: set[str]) -> dict[str, Any]:
     attrs, is_complete = trial.user_attrs, trial.state == TrialState.COMPLETE
-    seeds, measured = (
-        attrs.get("values", [trial.value]) if is_complete else None,
-        attrs.get(MEASURED, {}),
-    )
+    seeds = attrs.get("values", [trial.value]) if is_complete else None
+    measured = attrs.get(MEASURED, {})
     further = [measured.get(objective["metric"]) for objective in metadata.further_objectives]
     return {
         "state": trial.state.name,
@@ -162,12 +160,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
         "data": metadata.data,
         **_progress(metadata, studies),
         "changes": [
-            {
-                "search": part,
-                "time": one["time"],
-                "trials": one["trials"],
-                "settings": one["settings"],
-            }
+            {"search": part} | {key: one[key] for key in ("time", "trials", "settings")}
             for part, own in changes.items()
             for one in own
         ],

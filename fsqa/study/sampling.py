@@ -91,19 +91,13 @@ class Proposer:
             if self._spec.sampler == "random" or attempt >= 3:
                 yield self._draw(RandomSampler(seed), [], {})
                 continue
-            with warnings.catch_warnings(
-                action="ignore"
-            ):  # Optuna calls much of this experimental.
+            # Optuna calls much of this experimental.
+            with warnings.catch_warnings(action="ignore"):
                 options: dict[str, Any] = {"seed": seed, "n_startup_trials": RANDOM_TRIALS}
-                jointly: Any = dict.fromkeys(
-                    ("multivariate", "group"), len(history) >= self._jointly_from
-                )
-                gp = self._spec.sampler == "gp"
-                sampler = (
-                    GPSampler(**options)
-                    if gp
-                    else TPESampler(**options, **jointly, constant_liar=True)
-                )
+                gp, jointly = self._spec.sampler == "gp", len(history) >= self._jointly_from
+                if not gp:
+                    options |= {"multivariate": jointly, "group": jointly, "constant_liar": True}
+                sampler = (GPSampler if gp else TPESampler)(**options)
                 shown = [*map(self._sample, self._remembered(history))]
                 # The Gaussian process models only the parameters that every trial has.
                 always = {name for name, axis in self._space.axes.items() if gp and not axis.when}

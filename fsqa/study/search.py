@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import islice
 
 import optuna
 from optuna.distributions import BaseDistribution, check_distribution_compatibility
@@ -199,20 +199,14 @@ class Search:
         """Optuna holds a name to its first choices or scale, so a changed axis takes another."""
         taken = {name: d for trial in self.trials for name, d in trial.distributions.items()}
 
-        def suits(name: str, distribution: BaseDistribution) -> bool:
+        def free_name(name: str, distribution: BaseDistribution, number: int = 1) -> str:
+            own = f"{name} ({number})" if number > 1 else name
             with suppress(ValueError):
-                check_distribution_compatibility(taken.get(name, distribution), distribution)
-                return True
-            return False
+                check_distribution_compatibility(taken.get(own, distribution), distribution)
+                return own
+            return free_name(name, distribution, number + 1)
 
-        return {
-            name: next(
-                own
-                for own in (f"{name} ({n})" if n > 1 else name for n in count(1))
-                if suits(own, axis.distribution)
-            )
-            for name, axis in self.plan.space.axes.items()
-        }
+        return {k: free_name(k, axis.distribution) for k, axis in self.plan.space.axes.items()}
 
     def is_outranked(self, number: int, value: float) -> bool:
         """Whether `keep` trials rank above one with this value."""

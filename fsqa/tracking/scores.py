@@ -7,7 +7,7 @@ from typing import Any
 from fsqa.data.examples import Example
 from fsqa.data.texts import TextExample
 from fsqa.stats.comparison import Rows, compare, paired
-from fsqa.tracking.runs import Run
+from fsqa.tracking.runs import PARENT, Run
 from fsqa.tracking.weights import find_version
 
 STUDY_RESULTS = "results.json"
@@ -123,3 +123,10 @@ def model_examples(name: str, use: str) -> list[Any]:
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def results_of_study(run: Run) -> dict[str, Any] | None:
+    """Those of the study that the run belongs to, if both are still stored."""
+    study = Run(parent) if run.is_stored and (parent := run.tags.get(PARENT)) else None
+    is_kept = study and study.is_stored and STUDY_RESULTS in study.list_files()
+    return study.read_json(STUDY_RESULTS) if study and is_kept else None

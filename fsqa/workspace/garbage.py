@@ -11,7 +11,7 @@ from mlflow import entities
 
 from fsqa import folders
 from fsqa.projects.catalog import list_projects
-from fsqa.registry.logged_models import delete_model, model_size
+from fsqa.registry.logged_models import delete_model
 from fsqa.registry.versions import run_of, versions_of
 from fsqa.tracking import store
 from fsqa.tracking.attempts import CHECKPOINTS, RUN_KEY, drop_checkpoint
@@ -64,7 +64,7 @@ def _weights(runs: list[entities.Run]) -> Iterator[Garbage]:
             interrupted = PROCESS in model.tags or model.status == "PENDING"
             abandoned = interrupted and _is_abandoned(model.tags, model.last_updated_timestamp)
             why = "logging it was interrupted" if abandoned else None
-        if why and (size := model_size(model)):
+        if why and (size := store.artifact_bytes(store.artifacts(model.artifact_location))):
             yield Garbage(f"model of run {run_id}", why, size, partial(delete_model, model))
 
 

@@ -179,8 +179,6 @@ def plain_reader(base: Base) -> QaModel:
             f"model {base.source!r} is a bare encoder: train it with `fsqa train-expert` first"
         )
     length = min(Windowing().max_length, base.reader.encoder.max_length)
-    windowing, expert = (
-        Windowing(max_length=length, overlap=length // 3),
-        Expert(BASE, base.decoding, reader=base.reader),
-    )
+    windowing = Windowing(max_length=length, overlap=length // 3)
+    expert = Expert(BASE, base.decoding, reader=base.reader)
     return QaModel(base, windowing, {}, expert, base.seen, abstains_where_scored=True)

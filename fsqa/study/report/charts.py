@@ -117,10 +117,8 @@ def label_counts(results: Mapping[str, Any]) -> Chart | None:
         best = dict(sorted((t["params"]["train_size"], t["value"]) for t in sized))
         if len(best) > 1:
             traces.append({"x": list(best), "y": list(best.values()), "name": _text(search)})
-    x, y = (
-        {"title": "training questions", "rangemode": "tozero"},
-        {"title": results["objective"]["metric"]},
-    )
+    x = {"title": "training questions", "rangemode": "tozero"}
+    y = {"title": results["objective"]["metric"]}
     return _with_legend(_chart("Would more labels help?", traces, x, y)) if traces else None
 
 
@@ -146,13 +144,9 @@ def pareto_fronts(results: Mapping[str, Any]) -> Iterator[Chart]:
 
 
 def _kind(trial: Mapping[str, Any]) -> str:
-    return (
-        "Pareto set"
-        if trial["pareto"]
-        else "beaten"
-        if trial["feasible"]
-        else "outside a constraint"
-    )
+    if trial["pareto"]:
+        return "Pareto set"
+    return "beaten" if trial["feasible"] else "outside a constraint"
 
 
 def _complete(results: Mapping[str, Any], search: str) -> list[dict[str, Any]]:
