@@ -35,7 +35,7 @@ class DamagedFile(InputError):
         super().__init__(f"{file}: is damaged ({cause}); {remedy}")
 
 
-class Stopped(Exception):
+class Pruned(Exception):
     """A study pruned the run."""
 
 
@@ -43,7 +43,7 @@ def describe(error: BaseException) -> str:
     """One cause, fit for a tag or a message."""
     if not isinstance(error, Exception):
         return "interrupted"
-    ours = isinstance(error, FsqaError | Stopped)
+    ours = isinstance(error, FsqaError | Pruned)
     return redact(str(error) if ours else f"{type(error).__name__}: {error}")[:4000]
 
 

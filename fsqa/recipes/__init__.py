@@ -1,4 +1,4 @@
-"""What a run or a trial can do. The CLI, MLproject, the Python API and studies read `RECIPES`."""
+"""What a run or a trial can do. `make generate` writes MLproject and api.py from `RECIPES`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -12,7 +12,7 @@ from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.loop import train
 from fsqa.engine.network import Network
 from fsqa.engine.task import EpochReport, Evaluation, Task
-from fsqa.errors import Stopped
+from fsqa.errors import Pruned
 from fsqa.models import Model
 from fsqa.params import Training
 from fsqa.recipes.execution import Step, Trial
@@ -75,7 +75,7 @@ def cross_validate(
             first,
         )
         if trial and trial.report(Step(fold + 1, value, len(setups), rows=best.dev.rows)):
-            raise Stopped(f"behind the best trial after fold {fold + 1}")
+            raise Pruned(f"behind the best trial after fold {fold + 1}")
     return reports
 
 

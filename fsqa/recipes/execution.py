@@ -114,7 +114,7 @@ class Recipe[P](Protocol):
         """Refuses whatever can be known to fail, and starts no run."""
 
     def run(self, prepared: Prepared[P], run: Run, trial: Trial | None) -> Result:
-        """Does the work. Raises `Stopped` if the trial is pruned."""
+        """Does the work. Raises `Pruned` if the trial is pruned."""
 
     def baseline(self, prepared: Prepared[P]) -> DevBaseline | None:
         """What its trials have to beat."""

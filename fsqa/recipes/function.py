@@ -16,7 +16,7 @@ from fsqa import folders, interrupts
 from fsqa.errors import (
     FsqaError,
     InputError,
-    Stopped,
+    Pruned,
     describe,
     is_hardware_fault,
     redact,
@@ -83,7 +83,7 @@ class FunctionRecipe(Recipe[Config]):
                     )
                 )
         except TrialPruned:
-            report.stop = Stopped("the function pruned it")
+            report.stop = Pruned("the function pruned it")
         except (Exception, SystemExit) as error:
             # If the store is down, the next write says so. Any other service is the function's own.
             if is_hardware_fault(error):
@@ -160,7 +160,7 @@ class _Reporter:
             if not math.isfinite(value := self.curves[metric][number]):
                 self.stop = FsqaError(f"{metric} is {value} at step {number}")
             elif self._trial.report(Step(number, value, others=self._latest())):
-                self.stop = Stopped(f"pruned after step {number}")
+                self.stop = Pruned(f"pruned after step {number}")
         if self.stop:
             raise self.stop
 

@@ -16,7 +16,7 @@ from typing import Any
 from fsqa import folders, interrupts
 from fsqa.data.examples import digest
 from fsqa.data.files import file_digest
-from fsqa.errors import FsqaError, InputError, Stopped, redact, require_known, require_no_secret
+from fsqa.errors import FsqaError, InputError, Pruned, redact, require_known, require_no_secret
 from fsqa.projects.catalog import find_project
 from fsqa.projects.launcher import project_process
 from fsqa.projects.mlproject import OWN, Project
@@ -170,7 +170,7 @@ class _Follower:
             raise FsqaError(f"the project did not log {metric}; it logged {logged}")
         is_overdue = self._prune_since and time.monotonic() - self._prune_since > _GRACE_SECONDS
         if is_overdue and not ended:
-            raise Stopped(f"pruned after step {max(self.curve)}")
+            raise Pruned(f"pruned after step {max(self.curve)}")
 
 
 def _cause(output: str) -> str:

@@ -127,9 +127,7 @@ class TrainSmart(Trainer[SmartParams]):
     def _heads(self, params: SmartParams, fold: int | None = None) -> list[Head]:
         """A fold's heads are fitted on its own examples, but have an output for every label."""
         whole, own = self._tasks(params), self._tasks(params, fold)
-        digests = (
-            (name, task.train.digest, whole[name].train.digest) for name, task in own.items()
-        )
+        digests = ((k, task.train.digest, whole[k].train.digest) for k, task in own.items())
         return self.cache.once(
             ("heads", *digests),
             lambda: [

@@ -19,7 +19,7 @@ from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import refit
 from fsqa.engine.task import EpochReport, Evaluation
-from fsqa.errors import Stopped
+from fsqa.errors import Pruned
 from fsqa.models import Model
 from fsqa.models.costs import latencies_ms, size_mb
 from fsqa.params import DATA_PARAMS, Hardware, Training
@@ -232,7 +232,7 @@ class EpochLogger:
             # Epoch 0 says nothing about a configuration.
             step = Step(epoch, value, self._params.epochs, metrics.get("train/task_loss"))
             if epoch and self._trial.report(step):
-                raise Stopped(f"pruned after epoch {epoch}")
+                raise Pruned(f"pruned after epoch {epoch}")
 
 
 def _as_best(report: EpochReport) -> dict[str, float]:

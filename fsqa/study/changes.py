@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.errors import InputError
 from fsqa.study.metadata import FINGERPRINT
-from fsqa.study.plan import REVISION, Plan
+from fsqa.study.plan import Plan
 from fsqa.study.ranking import runs_of
 
 log = logging.getLogger(__name__)
@@ -19,16 +19,41 @@ log = logging.getLogger(__name__)
 CHANGES = "fsqa.changes"
 # These decide which trials there are, and not what any of them scores.
 _FREE = ("search.", "sampler", "pruner")
+# Starts the fingerprint's key for a model that only some trials use.
+_REVISION = "the revision of "
+
+
+def _fingerprint(plan: Plan, search: str) -> dict[str, Any]:
+    """What has to stay the same for old and new trials to be comparable."""
+    spec, found = plan.spec, plan.recipe.fingerprint(plan.params_on_cpu(search, plan.space.first()))
+    for config in plan.space.edges if plan.trains else ():
+        for name in config.keys() & {"model", "augment_model"}:
+            own = plan.recipe.fingerprint(plan.params_on_cpu(search, config))
+            found[_REVISION + config[name]] = own[f"params.{name}"]
+    if spec.screen:
+        revisions = ", ".join(plan.trainer.cache.pretrained(m).revision[:12] for m in plan.bases)
+        found["screen"] = f"the models {revisions}, max_latency {spec.screen.max_latency}"
+    settings = ("project", "entry_point", "sampler", "seed", "repeats")
+    limits = {"further objectives": plan.objectives()[1:], "constraints": plan.constraints()}
+    return {
+        **{name: getattr(spec, name) for name in settings},
+        "objective": f"{spec.objective.direction} {plan.metric}",
+        "objective.at": plan.at,
+        "pruner": plan.pruner,
+        **{name: value for name, value in limits.items() if value},
+        **{f"search.{name}": str(axis) for name, axis in plan.space.axes.items()},
+        **{k: v for k, v in found.items() if k not in [f"params.{n}" for n in plan.varied]},
+    }
 
 
 def check_changes(plan: Plan, search: str, study: optuna.Study, at: str) -> None:
     """Records a change to what is searched, and refuses any that makes trials incomparable."""
-    now = plan.fingerprint(search)
+    now = _fingerprint(plan, search)
     if (stored := study.user_attrs.get(FINGERPRINT)) is None:
         study.set_user_attr(FINGERPRINT, now)
         return
     # A model may join or leave the search, but may not change.
-    revisions = {k: v for k, v in (now | stored).items() if k.startswith(REVISION)}
+    revisions = {k: v for k, v in (now | stored).items() if k.startswith(_REVISION)}
     implied = {f"params.{name}": value for name, value in plan.implied.items()}
     implied["objective.at"] = at
     known = {*now, *(f"params.{name}" for name in plan.varied)}

@@ -19,9 +19,10 @@ from fsqa.projects.mlproject import OWN, Project, read_project
 from fsqa.projects.snapshot import snapshot
 from fsqa.recipes import RECIPES, load_recipe
 from fsqa.recipes.execution import Config, Prepared, Recipe
-from fsqa.recipes.function import RETURNED, FunctionRecipe
+from fsqa.recipes.function import FunctionRecipe
 from fsqa.recipes.project import ProjectRecipe
 from fsqa.study.metadata import StudyMetadata, read_studies
+from fsqa.study.objectives import foreign_objective, other_metrics, trainer_objective
 from fsqa.study.preflight import preflight
 from fsqa.study.space import build_space
 from fsqa.study.spec import Objective, Spec, find_study, overridden, parse_spec
@@ -33,8 +34,6 @@ if TYPE_CHECKING:  # It imports torch, which a study of a project does without.
 DEFAULT_TRIALS = 20
 # The outcome of the base that a screen chose.
 CHOSEN = "chosen"
-# Starts the fingerprint's key for a model that only some trials use.
-REVISION = "the revision of "
 
 _NOT_FOR_FUNCTIONS = {"project", "entry_point", "env_manager"}
 _TRAINERS_ONLY = ("screen", "for_each", "compose")
@@ -75,17 +74,16 @@ class Plan:
         }
         # The values of the parameters that the study predates.
         self.implied: Config = {}
-        self.metric, self.at, self.fixed = (
-            self._trainer_objective() if self.trains else self._foreign_objective()
-        )
-        self.other_metrics = self._other_metrics()
+        if began and self.trains:
+            self.implied = implied_values(RECIPES[self.recipe.name][0], began.parameters)
+        # The objective's metric, whether its "best" or "last" value counts, and the fixed values.
+        self.metric, self.at, self.fixed = self._resolve_objective()
+        self.other_metrics = other_metrics(spec, self.metric)
         is_set = "pruner" in spec.model_fields_set
         self.pruner = spec.pruner if is_set or not began else began.default_pruner
         self.bases = self._bases()
         if self.bases:
-            outcomes = (
-                [base["outcome"] for base in began.screen[: len(self.bases)]] if began else []
-            )
+            outcomes = [b["outcome"] for b in began.screen[: len(self.bases)]] if began else []
             self.fixed["model"] = self.bases[outcomes.index(CHOSEN) if CHOSEN in outcomes else 0]
         self.space = build_space(
             spec, self._coerce, self.settings, self._allows, began.continuous if began else ()
@@ -141,27 +139,6 @@ class Plan:
     def prepare(self, search: str, config: Config, repeat: int = 0) -> Prepared[Any]:
         return self.recipe.prepare(self.params(search, config, repeat))
 
-    def fingerprint(self, search: str) -> dict[str, Any]:
-        """What has to stay the same for old and new trials to be comparable."""
-        spec = self.spec
-        found = self.recipe.fingerprint(self.params_on_cpu(search, self.space.first()))
-        for config in self.space.edges if self.trains else ():
-            for name in config.keys() & {"model", "augment_model"}:
-                own = self.recipe.fingerprint(self.params_on_cpu(search, config))
-                found[REVISION + config[name]] = own[f"params.{name}"]
-        settings = ("project", "entry_point", "sampler", "seed", "repeats")
-        limits = {"further objectives": self.objectives()[1:], "constraints": self.constraints()}
-        return {
-            **{name: getattr(spec, name) for name in settings},
-            "objective": f"{spec.objective.direction} {self.metric}",
-            "objective.at": self.at,
-            "pruner": self.pruner,
-            **{name: value for name, value in limits.items() if value},
-            **({"screen": self._screen_settings()} if spec.screen else {}),
-            **{f"search.{name}": str(axis) for name, axis in self.space.axes.items()},
-            **{k: v for k, v in found.items() if k not in [f"params.{n}" for n in self.varied]},
-        }
-
     def use_base(self, model: str) -> None:
         self.fixed["model"] = model
         self.searches = preflight(self)
@@ -204,6 +181,19 @@ class Plan:
             "runs": self.budget_beside() * len(self.searches) * spec.repeats,
         }
 
+    def _resolve_objective(self) -> tuple[str, str, Config]:
+        spec, began = self.spec, self.began
+        if not self.trains:
+            if asked := [key for key in _TRAINERS_ONLY if spec.model_dump(by_alias=True)[key]]:
+                raise InputError(
+                    f"{asked[0]}: only fsqa's own entry points have that; leave it out"
+                )
+            return *foreign_objective(spec, began), self.given
+        metric, at, needed = trainer_objective(spec, self.given, self.recipe.defaults, began)
+        if began and began.first_format == 1 and self.recipe.name == "train-expert":
+            needed["model"] = DISTILBERT_READER  # The default that it began with.
+        return metric, at, self.implied | {"seed": spec.seed} | needed | self.given
+
     def _bases(self) -> list[str]:
         """The models to screen, if the study has a screen."""
         if not self.spec.screen:
@@ -212,11 +202,6 @@ class Plan:
             raise InputError("params.model: the screen chooses it; add it to screen.models")
         names = (self._coerce("model", name, "screen.models") for name in self.spec.screen.models)
         return list(dict.fromkeys(names))
-
-    def _screen_settings(self) -> str:
-        assert self.spec.screen
-        revisions = [self.trainer.cache.pretrained(name).revision[:12] for name in self.bases]
-        return f"the models {', '.join(revisions)}, max_latency {self.spec.screen.max_latency}"
 
     def _recipe(self) -> Recipe[Any]:
         spec = self.spec
@@ -238,59 +223,6 @@ class Plan:
         except InputError:
             return False
         return True
-
-    def _other_metrics(self) -> list[str]:
-        """Those of the further objectives and of the constraints."""
-        names = [self.metric]
-        for at, objective in enumerate(self.spec.objectives[1:], 1):
-            if not objective.metric or objective.metric in names:
-                raise InputError(
-                    f"objective[{at}].metric: name a metric that no other objective has"
-                )
-            _require_direction(objective, objective.metric, f"objective[{at}]")
-            names.append(objective.metric)
-        return list(dict.fromkeys([*names, *self.spec.constraints]))[1:]
-
-    def _foreign_objective(self) -> tuple[str, str, Config]:
-        """The metric, whether its "best" or "last" value counts, and the fixed parameters."""
-        if not (metric := self.spec.objective.metric or (self.function and RETURNED)):
-            raise InputError("objective.metric: name the metric that the project logs")
-        _require_direction(self.spec.objective, metric)
-        if asked := [key for key in _TRAINERS_ONLY if self.spec.model_dump(by_alias=True)[key]]:
-            raise InputError(f"{asked[0]}: only fsqa's own entry points have that; leave it out")
-        # A script usually saves the model that it ends with.
-        return (
-            metric,
-            self.spec.objective.at or (self.began.at if self.began else "last"),
-            self.given,
-        )
-
-    def _trainer_objective(self) -> tuple[str, str, Config]:
-        """The same, with the trainer set to keep the weights that earned the trial its value."""
-        objective, given = self.spec.objective, self.given
-        metric = objective.metric or given.get("select_by") or self.recipe.defaults["select_by"]
-        if metric.startswith("train/") and metric.endswith("loss"):
-            _require_direction(objective, metric)
-        selects = metric.startswith("dev/") and objective.direction == "maximize"
-        usual = self.began.at if self.began else "best" if selects else "last"
-        at = objective.at or given.get("keep_epoch") or usual
-        needed = {"keep_epoch": at} | ({"select_by": metric} if selects else {})
-        for name, value in needed.items():
-            if given.get(name, value) != value:
-                raise InputError(
-                    f"params.{name}: the objective needs it to be {value}; leave it out"
-                )
-        if self.began:
-            self.implied = implied_values(RECIPES[self.recipe.name][0], self.began.parameters)
-        if self.began and self.began.first_format == 1 and self.recipe.name == "train-expert":
-            needed["model"] = DISTILBERT_READER  # The default that it began with.
-        return metric, at, self.implied | {"seed": self.spec.seed} | needed | given
-
-
-def _require_direction(objective: Objective, metric: str, key: str = "objective") -> None:
-    """A guess could keep the worst trials and delete the weights of the best."""
-    if "direction" not in objective.model_fields_set:
-        raise InputError(f"{key}.direction: say whether to maximize or minimize {metric}")
 
 
 def _project(name: str, root: Path) -> Project:

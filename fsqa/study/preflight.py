@@ -47,7 +47,7 @@ def preflight(plan: Plan) -> dict[str, Prepared[Any]]:
 
 
 def require_device(plan: Plan) -> None:
-    """Of a process that is to run trials."""
+    """Raises unless this process has the device that the trials need."""
     if plan.trains:
         from fsqa.engine.devices import choose_runtime  # It needs torch.
 

@@ -52,12 +52,12 @@ def make_pruner(name: str, *, fine_tuning: bool) -> BasePruner:
 
 
 class Pruner:
-    """A search's rule, with what is true of every rule."""
+    """Picks the peers to compare a trial with, and asks Optuna's pruner. Spares a last step."""
 
     def __init__(
         self, name: str, study: Study, further: Sequence[Objective] = (), *, fine_tuning: bool
     ) -> None:
-        # The hasty rule would cut off the end of a Pareto front that is cheap and less good.
+        # `auto` keeps only the best quarter, which would cut off the cheap end of a Pareto front.
         name = "median" if further and name == "auto" else name
         self._rule, self._study = make_pruner(name, fine_tuning=fine_tuning), study
         self._further = further

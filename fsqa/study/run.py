@@ -173,7 +173,7 @@ def _open(plan: Plan, storage: Storage) -> tuple[list[Search], Run]:
     metadata.searches = {search.domain: search.name for search in searches}
     metadata.save(storage)
 
-    parent = _own_run(metadata, storage)
+    parent = _parent_run(metadata, storage)
     for search in searches if plan.bases else ():
         _ = search.baseline  # Stored now, while the screen's answers are at hand.
     if copy := plan.freeze_code(metadata.key):
@@ -202,7 +202,7 @@ def _save_view(plan: Plan, parent: Run, winners: list[str]) -> None:
     save_view(parent, columns, plan.varied, winners, ascending=ascending)
 
 
-def _own_run(metadata: StudyMetadata, storage: Storage) -> Run:
+def _parent_run(metadata: StudyMetadata, storage: Storage) -> Run:
     """The run that the study's other runs are nested under."""
     key = metadata.run_key("study", metadata.name, None, code_tags())
     parent = next(iter(key.runs()), None) or key.open()
@@ -219,7 +219,7 @@ def _screen(plan: Plan, metadata: StudyMetadata, storage: Storage) -> None:
     from fsqa.study.screen import screen_bases  # It needs torch.
 
     metadata.save(storage)
-    with ending(_own_run(metadata, storage)):
+    with ending(_parent_run(metadata, storage)):
         metadata.screen = screen_bases(plan, metadata)
     metadata.save(storage)
     plan.use_base(next(base["model"] for base in metadata.screen if base["outcome"] == CHOSEN))

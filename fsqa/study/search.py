@@ -64,7 +64,7 @@ class Search:
         check_changes(plan, domain, self.study, metadata.at)
         self._changes = self.study.user_attrs.get(CHANGES, [])
         # The failures from before the code was mended, which count for nothing.
-        self._void = max((c["trials"] for c in self._changes if c["starts_afresh"]), default=0)
+        self._ignored = max((c["trials"] for c in self._changes if c["starts_afresh"]), default=0)
         jointly_from = 0 if metadata.first_format == 1 else JOINTLY_FROM  # As it began.
         carried = metadata.carried.get(domain, ())
         self._proposer = Proposer(spec, plan.space, self.config_of, carried, jointly_from)
@@ -90,8 +90,10 @@ class Search:
     @cached_property
     def budget(self) -> int:
         """Trials from before the space was narrowed take none of what is left of it."""
-        outside = sum(not self.plan.space.has(self.config_of(t)) for t in self.trials[self._void :])
-        return self._void + self.plan.budget_beside(outside)
+        outside = sum(
+            not self.plan.space.has(self.config_of(t)) for t in self.trials[self._ignored :]
+        )
+        return self._ignored + self.plan.budget_beside(outside)
 
     def finished(self) -> int:
         return sum(trial.state.is_finished() for trial in self.trials)
@@ -169,7 +171,7 @@ class Search:
                 return Claim(self.storage, deepcopy(trial), is_new=False)
         if not may_add or len(trials) >= self.budget or self.has_stalled(trials):
             return None
-        if (config := self._proposer.propose(trials[self._void :])) is None:
+        if (config := self._proposer.propose(trials[self._ignored :])) is None:
             return None
         inside, axes, names = self.plan.space.inside(config), self.plan.space.axes, self._names
         trial = optuna.trial.create_trial(

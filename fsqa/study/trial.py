@@ -8,7 +8,7 @@ from statistics import fmean
 
 from optuna.trial import TrialState
 
-from fsqa.errors import FsqaError, Stopped, describe, is_outage
+from fsqa.errors import FsqaError, Pruned, describe, is_outage
 from fsqa.progress import Advance
 from fsqa.recipes.execution import Result, Step, Trial, execute
 from fsqa.stats.comparison import Rows
@@ -48,7 +48,7 @@ class TrialRunner:
         try:
             self._count_attempt(invocation)
             seeds = [self._figures(self._run_seed(n)) for n in range(self.plan.spec.repeats)]
-        except Stopped:
+        except Pruned:
             steps = self.trial.intermediate_values
             state, value = TrialState.PRUNED, steps[max(steps)] if steps else None
         except Exception as error:

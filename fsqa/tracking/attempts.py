@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fsqa.errors import DamagedFile, FsqaError, Stopped, describe, is_outage
+from fsqa.errors import DamagedFile, FsqaError, Pruned, describe, is_outage
 from fsqa.tracking import store
 from fsqa.tracking.provenance import PROCESS, this_process
 from fsqa.tracking.runs import CAUSE, Run, find_runs
@@ -79,7 +79,7 @@ def ending(run: Run) -> Iterator[Run]:
         if not interrupted:
             drop_checkpoint(run)
         run.set_tags({CAUSE: describe(error)})
-        run.set_status("KILLED" if interrupted or isinstance(error, Stopped) else "FAILED")
+        run.set_status("KILLED" if interrupted or isinstance(error, Pruned) else "FAILED")
         raise
     drop_checkpoint(run)
     run.set_status("FINISHED")
