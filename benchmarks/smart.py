@@ -11,7 +11,7 @@ from torch import nn
 from transformers import AutoModel
 
 from benchmarks.measure import timed
-from fsqa.data.texts import load_tasks
+from fsqa.data.text_splits import load_tasks
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
 from fsqa.engine.pretrained import from_hub

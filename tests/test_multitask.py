@@ -10,7 +10,8 @@ from test_smart import EVERY_TASK, make  # noqa: F401
 
 import fsqa
 from fsqa.data.settings import read_settings
-from fsqa.data.texts import load_split, load_tasks, read_tasks, read_texts
+from fsqa.data.text_splits import load_tasks
+from fsqa.data.texts import load_split, read_tasks, read_texts
 from fsqa.study.spec import find_study
 from fsqa.tracking.runs import Run, all_runs
 

@@ -14,12 +14,30 @@ from safetensors.torch import load_file
 
 import fsqa
 from fsqa.data.task_guessing import with_guessed_kind
+from fsqa.data.text_splits import Start, load_tasks
+from fsqa.models.multitask import probe as probing
 from fsqa.models.multitask.heads import Head
-from fsqa.models.multitask.probe import fit_probe
+from fsqa.params import Division
 from fsqa.params.tasks import TaskSpec
 from fsqa.stats.wording import fit_summary
+from fsqa.tracking.runs import Run
+from fsqa.tracking.scores import kept_scores
 
 SHORT = ["params.epochs=1", "params.folds=2", "search=", "trials=1"]
+
+
+def fit_probe(head, states, labels, names=None):
+    names = names or range(len(labels))
+    examples = [fsqa.TextExample("t", (str(n),), y) for n, y in zip(names, labels, strict=True)]
+    return probing.fit_probe(head, states, examples)
+
+
+def noise(count, pairs=False):
+    texts = sorted({e.question + e.context for e in sample()})
+    table = pd.DataFrame({"text": texts[:count]})
+    if pairs:
+        table["text_pair"] = texts[-count:]
+    return table.assign(label=np.random.default_rng(0).normal(size=count))
 
 
 def outputs(probe, states):
@@ -90,10 +108,7 @@ def test_an_export_of_pairs_read_apart_is_as_its_card_says(tiny, home, architect
 
 
 def test_no_label_of_a_fold_reaches_its_probe(tiny, home):
-    rng = np.random.default_rng(0)
-    texts = sorted({e.question + e.context for e in sample()})[:60]
-    noise = pd.DataFrame({"text": texts, "label": rng.normal(size=len(texts))})
-    tasks = {"t": {"kind": "regression", "train": noise}}
+    tasks = {"t": {"kind": "regression", "train": noise(60)}}
     run = fsqa.train_smart(model=tiny("bert", ""), tasks=tasks, folds=3, epochs=0, pooling="mean")
     assert run["metrics"]["dev/score"] < 0.2
 
@@ -107,6 +122,7 @@ def test_no_label_of_a_fold_reaches_its_probe(tiny, home):
         (" ".join(map(str, range(77))), "classification"),
         (" ".join(map(str, range(18, 80, 3))), "regression"),
         ("3.800 5.000 0.25", "regression"),
+        ("3.8 5 0.25 n/a", "regression"),
     ],
 )
 def test_labels_tell_the_kind_of_task(labels, kind):
@@ -145,3 +161,70 @@ def test_fit_takes_a_tasks_file_and_tests_on_its_dev_sets(multitask):
     assert written.keys() == json.loads(before)["tasks"].keys()
     assert written["topic"]["test"] == "topic-dev.csv"
     assert results["comparisons"]["test"][-1]["gain"]["verdict"] == "better"
+    assert results["file"] == "tasks-fit.yaml"
+    assert "written over" in refusal(fsqa.fit, "tasks.yaml", "tasks", **options)
+
+
+def test_repeated_rows_do_not_change_the_probe():
+    states, labels = graded(np.random.default_rng(0), 50)
+    once = fit_probe(Head("t", 1, []), states, labels)
+    twice = fit_probe(Head("t", 1, []), np.tile(states, (2, 1)), [*labels] * 2, [*range(50)] * 2)
+    assert twice.loss == pytest.approx(once.loss)
+
+
+@pytest.mark.parametrize("division", [{"folds": 3, "holdout": 0.3}, {"holdout": 0.5}])
+def test_a_pair_that_is_read_apart_is_never_judged_after_its_swap(division):
+    pairs = noise(40, pairs=True)
+    swapped = pairs.rename(columns={"text": "text_pair", "text_pair": "text"})
+    pd.concat([pairs, swapped]).to_csv("t.csv", index=False)
+    spec = {"t": {"kind": "regression", "train": "t.csv", "text": ["text", "text_pair"]}}
+    task = load_tasks(json.dumps(spec), Start(ignores_order=True), Division(**division))["t"]
+    for one, other in [(f.train, f.dev) for f in task.folds or [task]] + [(task.train, task.test)]:
+        assert {frozenset(e.texts) for e in one.examples}.isdisjoint(
+            frozenset(e.texts) for e in other.examples
+        )
+
+
+def test_a_renamed_task_is_not_judged_on_what_its_base_was_trained_on(tiny, home):
+    task = {"kind": "regression", "text": ["text", "text_pair"]}
+    rows = noise(50, pairs=True)
+    first = fsqa.train_smart(
+        model=tiny("bert", ""),
+        tasks={"jan": task | {"train": rows[:30]}},
+        folds=2,
+        epochs=0,
+        pairs="apart",
+    )
+    for name in ("feb", "jan"):
+        tasks = {name: task | {"train": rows}}
+        run = fsqa.train_smart(model=first["run_id"], tasks=tasks, folds=2, epochs=0)["run_id"]
+        assert len(kept_scores(Run(run), "dev")) == 20
+    assert fsqa.load_model(run).model.heads[0].apart
+
+
+def test_small_classes_are_spread_over_the_folds():
+    noise(60).assign(label=[*range(20)] * 3).to_csv("t.csv", index=False)
+    spec = json.dumps({"t": {"kind": "classification", "train": "t.csv"}})
+    folds = load_tasks(spec, None, Division(folds=4))["t"].folds
+    assert [len({e.label for e in fold.dev.examples}) for fold in folds] == [15] * 4
+
+
+def test_promotion_judges_every_task_and_only_like_with_like(multitask, home):
+    tasks = {name: task | {"dev": None} for name, task in task_files(home).items()}
+    tasks["topic"]["test"] = "topic-dev.csv"
+    options = {"model": multitask["model"], "folds": 2, "epochs": 0}
+    fsqa.register_model(fsqa.train_smart(tasks=tasks, **options)["run_id"], "m")
+    decision = fsqa.promote_model("m")
+    assert decision["promoted"] and [row["part"] for row in decision["table"][:-1]] == [*tasks]
+    tasks["match"]["kind"] = "regression"
+    fsqa.register_model(fsqa.train_smart(tasks=tasks, **options)["run_id"], "m")
+    assert "another kind of model" in refusal(fsqa.promote_model, "m")
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [("review,stars", None), ("review,label", "label=label"), ("text,stars", None)],
+)
+def test_fit_says_how_to_name_a_tables_columns(header, columns):
+    Path("t.csv").write_text(f"{header}\nGood.,5\nBad.,1\n")
+    assert "--columns text=NAME,label=NAME" in refusal(fsqa.fit, "t.csv", columns=columns)

@@ -10,7 +10,7 @@ from conftest import CPU, refusal, task_files
 from test_loop import qa_task
 from torch import nn
 
-from fsqa.data.texts import load_tasks
+from fsqa.data.text_splits import load_tasks
 from fsqa.engine import learner
 from fsqa.engine.learner import Learner
 from fsqa.engine.loop import train

@@ -13,7 +13,8 @@ from fsqa.data.questions import read_file, require_distinct_domains
 from fsqa.data.splits import Split, trainable
 from fsqa.data.tables import Data, as_files
 from fsqa.data.task_guessing import guess_task
-from fsqa.data.texts import TextRows, is_tasks_file, load_tasks, read_tasks
+from fsqa.data.text_splits import load_tasks
+from fsqa.data.texts import TextRows, is_tasks_file, read_tasks
 from fsqa.params import FileOptions
 from fsqa.params.tasks import TaskSpec
 

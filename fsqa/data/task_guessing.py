@@ -1,15 +1,16 @@
 """The task in a table of texts that has no tasks file: its columns, and its kind."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from fsqa.data.classes import to_label
 from fsqa.data.columns import find_columns, key, name_fault
 from fsqa.data.files import Source, list_files, opened
 from fsqa.data.labelling import Wanted
 from fsqa.data.questions import COLUMNS
 from fsqa.data.texts import TextRows, text_records
-from fsqa.errors import InputError
 from fsqa.params import FileOptions
 from fsqa.params.tasks import TaskSpec
 
@@ -45,12 +46,15 @@ def table_columns(
 
 def guess_task(source: Source, options: FileOptions) -> TaskSpec | None:
     """The settings that read a table of texts, or None if it holds questions."""
-    if options.named_columns().keys() - _USUAL_COLUMNS:
+    named = options.named_columns()
+    if named.keys() - {*_USUAL_COLUMNS, "id"}:
         return None
     columns, record = table_columns(source, options)
-    asks = any(key(name) in map(key, (*COLUMNS["question"], "qas")) for name in record)
-    if "text" not in columns or (asks and not options.columns):
+    marks = [*COLUMNS["question"], "qas", *(() if "label" in columns else ("answer", "answers"))]
+    asks = any(key(name) in map(key, marks) for name in record)
+    if not named.keys() & _USUAL_COLUMNS and (asks or "text" not in columns):
         return None
+    columns = {"text": "text"} | columns
     texts = [columns[part] for part in ("text", "text_pair") if part in columns]
     label = columns.get("label", "label")
     return TaskSpec(kind="classification", text=texts, label=label, encoding=options.encoding)
@@ -59,12 +63,17 @@ def guess_task(source: Source, options: FileOptions) -> TaskSpec | None:
 def with_guessed_kind(spec: TaskSpec) -> TaskSpec:
     """Regression, if the training labels are numbers that are neither grades nor ids of classes."""
     assert spec.train
-    regression = spec.model_copy(update={"kind": "regression"})
-    try:
-        rows = chain.from_iterable(TextRows(f, "", regression) for f in list_files(spec.train))
-        numbers = {float(example.label) for _, example in rows if example.label is not None}
-    except InputError:  # They are names, or else reading them as classes will say what is wrong.
+    files = list_files(spec.train)
+    rows = chain.from_iterable(TextRows(file, "", spec, need_labels=True) for file in files)
+    labels = [str(example.label) for _, example in rows if example.label is not None]
+    numbers = []
+    for label in labels:
+        with suppress(ValueError):
+            numbers.append(float(to_label(label, "regression", decimal_comma=True)))
+    values = set(numbers)
+    are_ids = any(values == set(range(first, first + len(values))) for first in (0, 1))
+    most = _MOST_GRADES if all(value.is_integer() for value in values) else 2
+    # A few stray cells do not make classes of numbers. Reading them as a regression names them.
+    if are_ids or len(values) <= most or len(numbers) < len(labels) / 2:
         return spec
-    are_ids = any(numbers == set(range(first, first + len(numbers))) for first in (0, 1))
-    most = _MOST_GRADES if all(number.is_integer() for number in numbers) else 2
-    return spec if are_ids or len(numbers) <= most else regression
+    return spec.model_copy(update={"kind": "regression"})

@@ -1,10 +1,9 @@
 """Labelled texts and pairs of texts, from the files that a tasks file names."""
 
 import logging
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,16 +12,15 @@ from typing import Any
 from fsqa.data.classes import Label, label_text, require_single_labels, to_label
 from fsqa.data.columns import Record, Void, at, find_columns, name_fault, text_of
 from fsqa.data.delimited import SemicolonRow
-from fsqa.data.examples import Seen, digest, mended, text_key
+from fsqa.data.examples import digest, mended, text_key
 from fsqa.data.files import File, Source, list_files, opened
 from fsqa.data.labelling import Wanted, plain_records
 from fsqa.data.nested import missing_column
 from fsqa.data.records import nested, read_records
 from fsqa.data.settings import lossless, parse_yaml, read_settings, typed
-from fsqa.data.splits import DEV_SHARE, BaseSplit, Splits, assign_folds
+from fsqa.data.splits import BaseSplit
 from fsqa.errors import InputError, suggest
 from fsqa.folders import locate
-from fsqa.params import Division
 from fsqa.params.tasks import TasksFile, TaskSpec
 
 log = logging.getLogger(__name__)
@@ -45,17 +43,21 @@ class TextExample:
         """A digest that is equal for the same texts in the same task."""
         return digest([self.task, *map(text_key, self.texts)])
 
+    @cached_property
+    def swapped(self) -> TextExample:
+        return replace(self, texts=self.texts[::-1])
+
+    @property
+    def unordered_key(self) -> str:
+        """Equal for a pair in either order too."""
+        return min(self.key, self.swapped.key)
+
 
 @dataclass(frozen=True)
 class TextSplit(BaseSplit[TextExample]):
     @cached_property
     def digest(self) -> str:
         return digest([[e.id, e.texts, e.label] for e in self.examples])
-
-
-@dataclass(frozen=True)
-class TaskData(Splits[TextSplit]):
-    spec: TaskSpec
 
 
 def is_tasks_file(name: str) -> bool:
@@ -74,71 +76,6 @@ def read_tasks(tasks: str) -> dict[str, TaskSpec]:
     ).tasks
 
 
-def load_tasks(
-    tasks: str, earlier: Seen | None = None, division: Division | None = None
-) -> dict[str, TaskData]:
-    """Each task's splits. `earlier` is what the model to be trained has seen already."""
-    specs, division = read_tasks(tasks).items(), division or Division()
-    return {name: _load_task(name, spec, earlier or Seen(), division) for name, spec in specs}
-
-
-def _set_aside(
-    split: TextSplit, share: float, *, keep_classes: bool
-) -> tuple[TextSplit, TextSplit]:
-    """Moves a share to a second split, by text, so that a repeated one cannot be on both sides."""
-    keys = sorted({example.key for example in split.examples})
-    aside = set(keys[: min(math.ceil(len(keys) * share), len(keys) - 1)])
-    if keep_classes:
-        left = {e.label for e in split.examples if e.key not in aside}
-        aside -= {e.key for e in split.examples if e.label not in left}
-    if not aside:
-        raise InputError(f"{split.source}: too few rows to set any aside; give dev and test files")
-    kept = replace(split, examples=[e for e in split.examples if e.key not in aside])
-    return kept, TextSplit(split.source, [e for e in split.examples if e.key in aside])
-
-
-def _load_task(name: str, spec: TaskSpec, earlier: Seen, division: Division) -> TaskData:
-    if spec.dev and division.folds:
-        raise InputError(f"tasks.{name}.dev: give dev or folds, not both")
-    if spec.test and division.holdout:
-        raise InputError(f"tasks.{name}.test: give test or holdout, not both")
-    train, test, classifies = load_split(name, spec, "train"), None, spec.kind == "classification"
-    if division.folds:
-        if division.holdout:
-            train, test = _set_aside(train, division.holdout, keep_classes=classifies)
-        dev = train
-    else:
-        train, dev = (
-            (train, load_split(name, spec, "dev"))
-            if spec.dev
-            else _set_aside(train, DEV_SHARE, keep_classes=classifies)
-        )
-        if division.holdout:
-            dev, test = _set_aside(dev, division.holdout, keep_classes=False)
-    labels = {example.label for example in train.examples}
-    if len(labels) < 2:
-        raise InputError(f"{train.source}: the task {name} needs two different labels to train on")
-    if spec.test:
-        examples = list(read_texts(name, spec, "test"))
-        if _has_labels(examples):
-            test = labelled_texts(spec.test, spec, examples)
-        else:
-            log.info("%s: has no labels, so it will not be scored", spec.test)
-    for split in (dev, test) if spec.kind == "classification" else ():
-        if split:
-            require_labels(split, labels)
-    if not division.folds:
-        return TaskData(**vars(Splits.apart(train, dev, test, earlier)), spec=spec)
-    classes: dict[Any, Counter[str]] = {}
-    for example in train.examples:
-        classes.setdefault(example.label if classifies else None, Counter())[example.key] += 1
-    folds = assign_folds(classes.values(), division.folds)
-    splits = Splits.folded(train, dev, test, earlier, lambda example: folds[example.key])
-    if len(splits.folds) < division.folds:
-        raise InputError(f"{train.source}: too few rows of each label for {division.folds} folds")
-    return TaskData(**vars(splits), spec=spec)
-
-
 def require_labels(split: TextSplit, known: set[Label | None]) -> None:
     for example in split.examples:
         if example.label not in known:
@@ -155,7 +92,7 @@ def load_split(task: str, spec: TaskSpec, use: str) -> TextSplit:
 def labelled_texts(source: str, spec: TaskSpec, examples: list[TextExample]) -> TextSplit:
     """The rows that have a label. The rest are counted as skipped."""
     labelled = [example for example in examples if example.label is not None]
-    if not _has_labels(labelled):
+    if not has_labels(labelled):
         raise InputError(f"{source}: there are no labels in a column called {spec.label!r}")
     if spec.kind == "classification":
         require_single_labels(source, {example.label for example in labelled})
@@ -164,7 +101,7 @@ def labelled_texts(source: str, spec: TaskSpec, examples: list[TextExample]) -> 
     return TextSplit(source, labelled, skipped=skipped)
 
 
-def _has_labels(examples: list[TextExample]) -> bool:
+def has_labels(examples: Iterable[TextExample]) -> bool:
     """Whether any has a label. Hugging Face's test sets have -1 throughout."""
     return any(example.label not in (None, -1) for example in examples)
 
@@ -195,7 +132,7 @@ class TextRows:
         self.notes: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[tuple[str, TextExample]]:
-        spec, count, has_labels = self._spec, 0, False
+        spec, count, has_column = self._spec, 0, False
         with opened(self._source, spec.encoding) as file:
             for place, record in text_records(file, self._wanted):
                 try:
@@ -212,10 +149,10 @@ class TextRows:
                 except ValueError as error:
                     raise at(file, place, error) from None
                 yield place, example
-                count, has_labels = count + 1, has_labels or spec.label in cells
+                count, has_column = count + 1, has_column or spec.label in cells
         if not count:
             raise InputError(f"{file}: holds no rows")
-        if self._need_labels and not has_labels:
+        if self._need_labels and not has_column:
             raise name_fault(
                 file, "", record, missing_column("label", spec.label, record, columns.values())
             )

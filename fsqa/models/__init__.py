@@ -53,6 +53,9 @@ class Model(Protocol):
     def baseline(self, examples: Sequence[Any], find_base: FindBase) -> tuple[str, Evaluation]:
         """The name and the scores of what it has to beat."""
 
+    def is_comparable(self, other: Model) -> bool:
+        """Whether the two models' scores on the same examples would mean the same."""
+
     def defend(self, challenger: Any, examples: Sequence[Any]) -> tuple[Rows, set[str]]:
         """As the champion: its scores, and its domains or tasks that the challenger would drop."""
 

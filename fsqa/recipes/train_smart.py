@@ -8,10 +8,12 @@ from operator import attrgetter, or_
 import torch
 from torch import Tensor
 
-from fsqa.data.texts import TaskData, load_tasks, read_tasks
+from fsqa.data.text_splits import Start, TaskData, load_tasks
+from fsqa.data.texts import read_tasks
 from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import TRAIN_METRICS
+from fsqa.engine.manifest import read_manifest
 from fsqa.engine.task import Evaluation
 from fsqa.errors import InputError, require_known
 from fsqa.models.multitask.heads import Head, main_metric, metric_names, score_rows
@@ -96,7 +98,11 @@ class TrainSmart(Trainer[SmartParams]):
         )
 
     def untrained_model(self, params: SmartParams) -> MultitaskModel:
-        model = self._untrained(params, None)
+        # Only its size and speed matter, so no probe is fitted.
+        pairs = "joined" if params.pairs == "auto" else params.pairs
+        model = self._untrained(
+            params.model_copy(update={"head_start": "random", "pairs": pairs}), None
+        )
         return model.variant(model.encoder.frozen)
 
     def require_screenable(self, params: SmartParams) -> None:
@@ -116,13 +122,24 @@ class TrainSmart(Trainer[SmartParams]):
         )
 
     def _tasks(self, params: SmartParams, fold: int | None = None) -> dict[str, TaskData]:
-        seen = self.cache.seen(params.model)
         division = Division(holdout=params.holdout, folds=params.folds)
+        earlier = self._earlier_heads(params)
+        start = Start(
+            self.cache.seen(params.model),
+            tuple((head.task, frozenset(head.labels)) for head in earlier.values()),
+            params.pairs in ("apart", "auto") or any(head.apart for head in earlier.values()),
+        )
         tasks = self.cache.once(
-            ("tasks", params.tasks, seen, division),
-            lambda: load_tasks(params.tasks, seen, division),
+            ("tasks", params.tasks, start, division),
+            lambda: load_tasks(params.tasks, start, division),
         )
         return {name: replace(task, **vars(task.fold(fold))) for name, task in tasks.items()}
+
+    def _earlier_heads(self, params: SmartParams) -> dict[str, Head]:
+        """By task, where `model` is an earlier run of this recipe."""
+        base = self.cache.pretrained(params.model)
+        manifest = self.cache.once(("manifest", base), lambda: read_manifest(base.folder)) or {}
+        return {head["task"]: Head(**head) for head in manifest.get("heads", ())}
 
     def _heads(self, params: SmartParams, fold: int | None = None) -> list[Head]:
         """A fold's heads are fitted on its own examples, but have an output for every label."""
@@ -172,14 +189,11 @@ class TrainSmart(Trainer[SmartParams]):
             return model.variant(frozen)
 
         # For each task, the ways in which it may be read.
-        choices = [readings(head, params.pairs) for head in self._heads(params, fold)]
+        before = self._earlier_heads(params)
+        choices = [readings(h, params.pairs, before.get(h.task)) for h in self._heads(params, fold)]
         if earlier and (earlier.heads, earlier.pooling) == (self._heads(params), pooling):
-            theirs = zip(self._heads(params, fold), earlier.heads, strict=True)
-            heads = [replace(own, apart=other.apart) for own, other in theirs]
-            allowed = (
-                h.apart in [c.apart for c in own] for h, own in zip(heads, choices, strict=True)
-            )
-            if not params.pairs or all(allowed):
+            heads = [h for own in choices for h in own if h.apart == before[h.task].apart]
+            if len(heads) == len(choices):
                 (model := build(heads)).head.load_state_dict(earlier.head.state_dict())
                 return model
         probes = []
@@ -208,4 +222,4 @@ class TrainSmart(Trainer[SmartParams]):
         if new := [example for example in examples if example.texts not in known]:
             known |= zip([example.texts for example in new], model.states(new), strict=True)
         states = torch.stack([known[example.texts] for example in examples])
-        return fit_probe(head, states.double().numpy(), [example.label for example in examples])
+        return fit_probe(head, states.double().numpy(), examples)

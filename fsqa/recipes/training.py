@@ -86,7 +86,7 @@ class Trainer[T: Training](BuiltIn[T]):
 
     @abstractmethod
     def untrained_model(self, params: T) -> Model:
-        """A new copy of epoch 0's model, which shares only weights and the trunk cache."""
+        """The base as a model to time, which shares only its weights and its trunk cache."""
 
     @abstractmethod
     def require_screenable(self, params: T) -> None:

@@ -44,7 +44,7 @@ def examine(
     cache, uri = ModelCache(memory_share=0), f"models:/{version.name}/{version.version}"
     run = Run(run_id) if (run_id := run_of(version)) and not source.data else None
     examples = read_examples(run, "test") if run and run.is_stored else []
-    folded = run if not examples and has_out_of_fold_scores(run) else None
+    folded = run if run and has_out_of_fold_scores(run) and not _covers(examples, run) else None
     if not (source.data or examples or folded or force):
         raise InputError(f"{uri} was made with no test data, so give held-out examples with --data")
     try:
@@ -56,7 +56,7 @@ def examine(
     if source.data:
         examples = candidate.read_labelled(source.data, source.splits, source.files)
     holder = cache.model(f"models:/{version.name}/{champion}", runtime) if champion else None
-    if holder and holder.kind != candidate.kind:
+    if holder and not candidate.is_comparable(holder):
         raise InputError(f"{uri} is another kind of model than the champion; use another name")
 
     if has_altered_code(uri):
@@ -107,6 +107,12 @@ def examine(
         "uses": 1 + sum(not keys.isdisjoint(used["sample"]) for used in earlier),
     }
     return {"against": against, "table": table, "objections": failed, "data": data}, True
+
+
+def _covers(test: Sequence[Any], run: Run) -> bool:
+    """Whether there are test examples, and of each task where the run has tasks."""
+    tasks = {row["task"] for row in kept_scores(run, "dev") if "task" in row}
+    return bool(test) and all(any(example.task == task for example in test) for task in tasks)
 
 
 def failed_checks(old: Rows, new: Rows, table: Sequence[dict[str, Any]]) -> list[str]:

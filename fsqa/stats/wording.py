@@ -132,7 +132,7 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
     winners, said = results["best"], []
     if results["base_kept"] and results["entry_point"] == "train-smart":
         said.append(
-            "The linear model on the frozen base was kept: "
+            "The base was kept as it is, under linear heads: "
             "fine-tuning showed no gain once corrected for selection bias."
         )
     elif kept := results["base_kept"]:
@@ -192,7 +192,7 @@ def fit_summary(results: Mapping[str, Any]) -> list[str]:
             else "Training did not improve it."
         )
     else:
-        said.append("It was fine-tuned." if trained else "It is frozen, under a linear model.")
+        said.append("It was fine-tuned." if trained else "Fine-tuning did not improve it.")
     whole = results["overall"] or (next(iter(winners.values())) if len(winners) == 1 else None)
     if not (whole and whole["interval"] and whole["interval"]["low"] is not None):
         few = "passages" if is_reader else "texts"

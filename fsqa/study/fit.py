@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -51,8 +52,11 @@ def fit(
     reading = {"test": test and str(test), "encoding": encoding, "columns": columns}
     reading["no_answer"] = no_answer
     screen = {"models": [*map(str, models)] or None, "max_latency": max_latency}
-    settings = fit_settings(name, files, _given(reading), _given(screen), time, overrides)
+    with _naming_columns():
+        settings = fit_settings(name, files, _given(reading), _given(screen), time, overrides)
     path = Path(f"{Spec.parse(settings).name}.yaml")
+    if path.absolute() in split_paths(files):
+        raise InputError(f"the study would be written over {path}; give another --name")
     earlier = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
     header, _, body = earlier.partition("\n")
     if earlier and digest(body) not in header:
@@ -94,6 +98,18 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _name_after(data: Path | str) -> str:
-    name = re.sub(r"[^\w.-]+|^[.-]", "_", bare_name(data))[:96]
+    name = re.sub(r"[^\w.-]+|^[.-]", "_", re.sub(r"(?i)\.ya?ml$", "", bare_name(data)))[:96]
     # The study's file must not take the place of a tasks file.
     return f"{name}-fit" if is_tasks_file(str(data)) else name
+
+
+@contextmanager
+def _naming_columns() -> Iterator[None]:
+    """A table whose columns are unknown may hold either kind of data."""
+    try:
+        yield
+    except InputError as error:
+        if not re.search("has no '(question|context|text|label)'", str(error)):
+            raise
+        hint = "For texts with labels, give --columns text=NAME,label=NAME"
+        raise InputError(f"{error}\n{hint}") from None

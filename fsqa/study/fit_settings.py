@@ -11,7 +11,7 @@ from fsqa.data.files import file_name, list_files
 from fsqa.data.settings import lossless, typed
 from fsqa.data.splits import Split, load_labelled
 from fsqa.data.task_guessing import guess_task, with_guessed_kind
-from fsqa.data.texts import is_tasks_file, read_tasks
+from fsqa.data.texts import has_labels, is_tasks_file, read_tasks, read_texts
 from fsqa.engine.devices import choose_runtime
 from fsqa.errors import InputError
 from fsqa.params import FileOptions, Hardware, TrainData
@@ -74,11 +74,12 @@ def _for_reader(files: str, reading: dict[str, str]) -> dict[str, Any]:
 def _for_tasks(tasks: dict[str, TaskSpec]) -> dict[str, Any]:
     def written(task: TaskSpec) -> dict[str, Any]:
         """Folds take the place of dev, which becomes the test set, or else is trained on."""
-        train, test = task.train, task.test or task.dev
-        if train and task.dev and task.test:
+        has_test = task.test and has_labels(read_texts("", task, "test"))
+        train, test = task.train, task.test if has_test else task.dev
+        if train and task.dev and has_test:
             train = f"{train},{task.dev}"
         paths = {use: _relative(own) for use, own in {"train": train, "test": test}.items() if own}
-        return task.model_dump(exclude_defaults=True, exclude={"dev"}) | paths
+        return task.model_dump(exclude_defaults=True, exclude={"dev", "test"}) | paths
 
     params = {"tasks": {name: written(task) for name, task in tasks.items()}}
     return {

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fsqa.answering.calibration import Weights, fitted_weights, logistic, logit
 from fsqa.data.classes import Label
-from fsqa.data.texts import TaskData
+from fsqa.data.text_splits import TaskData
 from fsqa.engine.smart import symmetric_kl
 
 # The logit of another task's column: no probability, yet finite.

@@ -208,6 +208,14 @@ class MultitaskModel(Network):
         rows = usual_label_rows(self.heads, examples)
         return USUAL_LABEL, Evaluation(score_rows(self.heads, rows), rows)
 
+    def is_comparable(self, other: object) -> bool:
+        return isinstance(other, MultitaskModel) and all(
+            (ours.texts, bool(ours.labels)) == (theirs.texts, bool(theirs.labels))
+            for ours in self.heads
+            for theirs in other.heads
+            if ours.task == theirs.task
+        )
+
     def defend(self, challenger: Self, examples: Sequence[TextExample]) -> tuple[Rows, set[str]]:
         """For a task that it lacks, the usual label stands in."""
         known = [example for example in examples if example.task in self.tasks]

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from fsqa.data.texts import TextExample
 from fsqa.models.multitask.heads import Head
 from fsqa.models.multitask.model import MultitaskModel
 from fsqa.stats.bootstrap import Floats
@@ -31,9 +32,10 @@ class Probe:
     loss: float
 
 
-def readings(head: Head, pairs: str | None) -> list[Head]:
-    """The head in each way of reading its texts that the parameter `pairs` allows."""
-    ways = {"apart": [True], "auto": [False, True]}.get(pairs or "", [False])
+def readings(head: Head, pairs: str | None, earlier: Head | None) -> list[Head]:
+    """The head in each way of reading its texts that `pairs` allows, or else as it was earlier."""
+    unset = [bool(earlier and earlier.apart)]
+    ways = {"joined": [False], "apart": [True], "auto": [False, True]}.get(pairs or "", unset)
     return [replace(head, apart=apart) for apart in ways] if head.texts == 2 else [head]
 
 
@@ -42,10 +44,15 @@ def start_from(model: MultitaskModel, probes: Sequence[Probe]) -> None:
     model.linear.load_state_dict({k: torch.from_numpy(np.concatenate(v)) for k, v in parts.items()})
 
 
-def fit_probe(head: Head, states: Floats, labels: Sequence[Any]) -> Probe:
+def fit_probe(head: Head, states: Floats, examples: Sequence[TextExample]) -> Probe:
     """Ridge regression on the labels or on each class, with its penalty chosen by leave-one-out."""
-    targets = np.array([head.target(label) for label in labels])
+    targets = np.array([head.target(example.label) for example in examples])
     wanted = np.eye(head.width)[targets.astype(int)] if head.labels else targets[:, None]
+    # A twin that stayed in would give away the label of the example that is left out.
+    keys = [example.unordered_key for example in examples]
+    states, wanted = (
+        pd.DataFrame(rows, keys).groupby(level=0).mean().to_numpy() for rows in (states, wanted)
+    )
     weight, left_out = _ridge(states, wanted, with_sum=head.apart)
     if head.labels:
         mixing, offset, loss = _to_logits(head, left_out, wanted)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsqa.data.texts import TaskData
+from fsqa.data.text_splits import TaskData
 from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.engine.packing import Input

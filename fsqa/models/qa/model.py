@@ -91,6 +91,9 @@ class QaModel(Mixture):
     def baseline(self, examples: Sequence[Example], find_base: FindBase) -> tuple[str, Evaluation]:
         return score_baseline(self, examples, find_base)
 
+    def is_comparable(self, other: object) -> bool:
+        return isinstance(other, QaModel)
+
     def defend(self, challenger: QaModel, examples: Sequence[Example]) -> tuple[Rows, set[str]]:
         # A lone expert's domain may be only a file's name, unless the data goes by such names too.
         named = self.routes or {example.domain for example in examples} & set(challenger.domains)
