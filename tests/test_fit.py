@@ -10,7 +10,8 @@ from test_folds import save
 from test_verdicts import THOROUGH
 
 import fsqa
-from fsqa.stats.wording import fit_summary
+from fsqa.recipes.execution import GIVEN_UP
+from fsqa.stats.wording import caveats, fit_summary
 from fsqa.study import screen
 from fsqa.tracking.runs import Run
 
@@ -96,3 +97,23 @@ def test_the_learning_curve_has_a_point_for_each_size(quick):
     results = fsqa.run_study("learning-curve", [*sets, "params.folds=2", "search.train_size=[2,8]"])
     assert [trial["params"] for trial in results["trials"]] == [{"train_size": n} for n in (2, 8)]
     assert len({trial["value"] for trial in results["trials"]}) == 2
+
+
+@pytest.mark.parametrize(("lr", "given_up"), [(1e-9, True), (0.01, False)])
+def test_a_trial_overruns_the_time_only_while_training_helps(study_file, quick, lr, given_up):
+    params = THOROUGH | {"model": None, "dev": None, "folds": 3, "domain": "recipes", "lr": lr}
+    settings = {"screen": {"models": [quick["model"]]}, "search": {}, "timeout": 0.01}
+    results = fsqa.run_study(study_file(params, **settings))
+    [trial], [base] = results["trials"], results["screen"]
+    assert Run(trial["run_id"]).tags.get(GIVEN_UP) == ("after fold 1" if given_up else None)
+    assert (trial["value"] == pytest.approx(base["f1"])) == given_up == bool(results["base_kept"])
+    assert fsqa.predict(results["model"]["run_id"], question="ETA?", context="In May.")
+    assert any("time ran out" in line for line in caveats(results)) == given_up
+
+
+def test_a_trial_that_was_given_up_costs_no_patience(study_file, quick):
+    params = {"model": None, "dev": None, "folds": 2, "epochs": 1, "domain": "recipes"}
+    settings = {"search": {"lr": [1e-9, 2e-9, 3e-9]}, "patience": 1, "trials": 3}
+    path = study_file(params, screen={"models": [quick["model"]]}, **settings)
+    fsqa.run_study(path, ["timeout=0.01"])
+    assert [trial["given_up"] for trial in fsqa.run_study(path)["trials"]] == [True, False]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +16,8 @@ from fsqa.engine.task import EpochReport, Evaluation, Task
 from fsqa.errors import Pruned
 from fsqa.models import Model
 from fsqa.params import Training
-from fsqa.recipes.execution import Step, Trial
-from fsqa.stats.comparison import Rows
+from fsqa.recipes.execution import GIVEN_UP, Step, Trial
+from fsqa.stats.comparison import Rows, compare, leads_by_an_error
 from fsqa.tracking.attempts import FOLDS_DONE, RunCheckpointer, finish_fold
 from fsqa.tracking.runs import Run
 
@@ -50,11 +51,13 @@ def cross_validate(
     """A report for each epoch, with out-of-fold scores. `setups` has one function for each fold.
 
     Each fold's scores are stored as they come, so a fold that was finished is not trained again.
+    There are no reports if the trial was given up for lack of time.
     """
     # The epoch is chosen on all the folds together. Choosing it in each would leak.
     unselected = params.model_copy(update={"keep_epoch": "last"})
     folds: list[list[dict[str, Any]]] = []
     for fold, set_up in enumerate(setups):
+        started = time.time()
         if fold >= int(run.tags.get(FOLDS_DONE, 0)):
             set_up().train(unselected, partial(_store, run, fold), RunCheckpointer(run, fold))
             finish_fold(run, fold)
@@ -76,6 +79,14 @@ def cross_validate(
         )
         if trial and trial.report(Step(fold + 1, value, len(setups), rows=best.dev.rows)):
             raise Pruned(f"behind the best trial after fold {fold + 1}")
+        # With the folds that are left, and the refit.
+        end = time.time() + (len(setups) - fold) * (time.time() - started)
+        if trial and end > trial.deadline and fold + 1 < len(setups):
+            gain = compare(reports[0].dev.rows, best.dev.rows)[-1]["gain"]
+            if not leads_by_an_error(gain):
+                log.info("no gain so far, and no time for the other folds: keeping the base")
+                run.set_tags({GIVEN_UP: f"after fold {fold + 1}"})
+                return []
     return reports
 
 

@@ -1,5 +1,6 @@
 """What a recipe is, and running one on an MLflow run."""
 
+import math
 import os
 import socket
 import uuid
@@ -25,6 +26,8 @@ from fsqa.tracking.scores import DevBaseline
 Config = dict[str, Any]
 # What a trainer logs of its kept model: the time of one example on its own, and the weights' size.
 LATENCY, SIZE = COSTS = "latency_ms", "size_mb"
+# On a trial, and on its run, that ended as its untrained base for lack of time and of promise.
+GIVEN_UP = "fsqa.given_up"
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class Trial:
     other_metrics: Sequence[str] = ()
     # Takes the result of a run that is about to end, and says whether its weights are wanted.
     keeps: Callable[[Result], bool] = lambda result: True
+    # When its search's time is up. Past that, it cross-validates on only while training helps.
+    deadline: float = math.inf
 
 
 @dataclass(frozen=True)

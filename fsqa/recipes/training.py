@@ -139,6 +139,9 @@ class Trainer[T: Training](BuiltIn[T]):
         params = prepared.params
         setups = [partial(self.set_up, prepared, run, trial, n) for n in range(self.folds(params))]
         reports = cross_validate(run, params, setups, partial(self.pool, params), trial)
+        if not reports:
+            untrained = self.epoch_zero(params)
+            reports = [EpochReport(0, untrained.named("dev"), untrained)]
         logger = EpochLogger(run, params, trial and Trial(trial.metric))
         for report in reports:
             logger(report)

@@ -126,6 +126,12 @@ def shifted(gain: Mapping[str, Any], amount: float) -> dict[str, Any]:
     return found | {"verdict": "within noise" if found["low"] < found["high"] else "no change"}
 
 
+def leads_by_an_error(gain: Mapping[str, Any], side: int = 1) -> bool:
+    """Whether a gain is a standard error above 0, or with a `side` of -1 below it."""
+    # A 90% interval reaches about 1.65 standard errors.
+    return gain["high"] is not None and side * gain["value"] > (gain["high"] - gain["value"]) / 1.65
+
+
 def paired(old: Rows, new: Rows) -> tuple[Rows, Rows]:
     """The rows of the examples that both have, in one order."""
     by_key = {row["key"]: row for row in old}

@@ -145,6 +145,12 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
             f"The {base} was kept, untrained, for {', '.join(kept)}: "
             "training it showed no gain once corrected for selection bias."
         )
+    latest = {trial["domain"]: trial for trial in results["trials"]}
+    if short := [name for name, trial in latest.items() if trial["given_up"]]:
+        said.append(
+            f"The time ran out for {', '.join(short)} before training showed a gain. "
+            "Run it again with more time to give training a whole trial."
+        )
     uncorrected = [name for name, best in winners.items() if best["corrected"] is None]
     if uncorrected and results["entry_point"] in ("train-expert", "train-smart"):
         said.append(

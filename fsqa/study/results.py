@@ -7,6 +7,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.errors import require_known
+from fsqa.recipes.execution import GIVEN_UP
 from fsqa.registry.versions import standing_of
 from fsqa.results import Results
 from fsqa.stats.comparison import Rows, over_silence
@@ -111,6 +112,7 @@ def _trial(metadata: StudyMetadata, trial: FrozenTrial, runs: set[str]) -> dict[
         "measured": measured,
         "feasible": is_feasible(trial),
         "seconds": trial.duration.total_seconds() if trial.duration else None,
+        "given_up": GIVEN_UP in attrs,
         "cause": attrs.get("cause"),
         "deleted": "run_id" in attrs and attrs["run_id"] not in runs,
     }

@@ -14,7 +14,7 @@ from optuna.distributions import BaseDistribution, check_distribution_compatibil
 from optuna.trial import FrozenTrial, TrialState
 
 from fsqa.data.examples import digest
-from fsqa.recipes.execution import Config
+from fsqa.recipes.execution import GIVEN_UP, Config
 from fsqa.stats.wording import BASE
 from fsqa.study.changes import CHANGES, check_changes, config_of
 from fsqa.study.claim import Claim
@@ -113,7 +113,8 @@ class Search:
         ends = [t.number + 1 for t in gains if t.value != t.user_attrs.get(UNTRAINED)]
         # A changed search gets its patience afresh.
         since = max([0, *ends, *(change["trials"] for change in self._changes)])
-        return sum(trial.state.is_finished() for trial in trials) - since >= spec.patience
+        tried = [t for t in trials[since:] if GIVEN_UP not in t.user_attrs]
+        return sum(trial.state.is_finished() for trial in tried) >= spec.patience
 
     def remaining_cost(self) -> float:
         return max(self.budget - self.finished(), 0) * self.cost

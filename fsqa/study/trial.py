@@ -10,8 +10,8 @@ from optuna.trial import TrialState
 
 from fsqa.errors import FsqaError, Pruned, describe, is_outage
 from fsqa.progress import Advance
-from fsqa.recipes.execution import Result, Step, Trial, execute
-from fsqa.stats.comparison import Rows
+from fsqa.recipes.execution import GIVEN_UP, Result, Step, Trial, execute
+from fsqa.stats.comparison import Rows, leads_by_an_error
 from fsqa.study.claim import Claim
 from fsqa.study.pruning import EPOCHS, FIRST_LOSS
 from fsqa.study.ranking import EXCESS, MEASURED, TIE_BREAKS, as_loss, winner_of
@@ -29,10 +29,12 @@ _SAVE_SECONDS = 1
 
 
 class TrialRunner:
-    def __init__(self, search: Search, claim: Claim, advance: Advance) -> None:
+    def __init__(self, search: Search, claim: Claim, advance: Advance, deadline: float) -> None:
         self.search, self.claim, self.trial, self.plan = search, claim, claim.trial, search.plan
         self.label = f"{search.domain} #{self.trial.number}"
         self._advance, self._done = advance, 0.0
+        # Only a screened base is known to be a model worth falling back on.
+        self._deadline = deadline if self.plan.bases and self.plan.at == "best" else math.inf
         # Of a trial that lost a race: the leader's value, less its lead on the folds that both ran.
         self._raced_value: float | None = None
         self._first_run: Run | None = None
@@ -85,7 +87,8 @@ class TrialRunner:
             prepared = plan.prepare(self.search.domain, self.search.config_of(self.trial), repeat)
             report = partial(self._report, repeat)
             keeps = partial(self._keeps, repeat)
-            trial = Trial(plan.metric, report, self.search.baseline, plan.other_metrics, keeps)
+            baseline = self.search.baseline
+            trial = Trial(plan.metric, report, baseline, plan.other_metrics, keeps, self._deadline)
             start = partial(key.start, self.search.experiment_id, prepared.run_tags)
             run, earlier = start() if self.claim.is_new else key.open(), attrs.get("runs", [])
             self.claim.set("runs", [*earlier[:repeat], run.id, *earlier[repeat + 1 :]])
@@ -94,6 +97,8 @@ class TrialRunner:
                 self.claim.set("run_id", run.id)
             self.claim.save()
             result = execute(plan.recipe, prepared, run, trial)
+        if math.isfinite(self._deadline) and GIVEN_UP in run.tags:
+            self.claim.set(GIVEN_UP, True)
         if repeat and not plan.spec.function:
             discard_weights(run)
         elif plan.spec.patience and plan.trains:
@@ -159,10 +164,8 @@ class TrialRunner:
         if self.plan.pruner == "none" or not (races and leader):
             return False
         whole = compare_scores(kept_scores(Run(leader.user_attrs["run_id"]), "dev"), rows)[-1]
-        value, high = whole["gain"]["value"], whole["gain"]["high"]
-        # A 90% interval reaches about 1.65 standard errors.
-        if is_behind := high is not None and value + (high - value) / 1.65 < 0:
-            self._raced_value = leader.values[0] + value
+        if is_behind := leads_by_an_error(whole["gain"], -1):
+            self._raced_value = leader.values[0] + whole["gain"]["value"]
         return is_behind
 
     def _count_attempt(self, invocation: str) -> None:

@@ -19,6 +19,7 @@ from fsqa.errors import FsqaError, InputError, describe
 from fsqa.processes import receive_job, tune_process
 from fsqa.projects.functions import Function
 from fsqa.projects.mlproject import Project
+from fsqa.recipes.execution import GIVEN_UP
 from fsqa.registry.foreign import logged_model_of
 from fsqa.study.metadata import read_studies
 from fsqa.study.plan import Plan
@@ -50,12 +51,12 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
             with search.claim(may_add=may_add) as claim:
                 if claim is None:
                     return
-                cause = TrialRunner(search, claim, advance).run(invocation)
+                cause = TrialRunner(search, claim, advance, until or deadline).run(invocation)
             search.keep_best(claim.trial)
             if not is_checked and claim.trial.state == TrialState.COMPLETE:
                 is_checked = True
                 _warn_if_no_model(search.plan, Run(claim.trial.user_attrs["run_id"]))
-            took = time.time() - started
+            took = math.inf if GIVEN_UP in claim.trial.user_attrs else time.time() - started
             if math.isfinite(deadline):
                 log.info(
                     "%s of the time is left",
