@@ -99,8 +99,15 @@ def test_the_learning_curve_has_a_point_for_each_size(quick):
     assert len({trial["value"] for trial in results["trials"]}) == 2
 
 
-@pytest.mark.parametrize(("lr", "given_up"), [(1e-9, True), (0.01, False)])
-def test_a_trial_overruns_the_time_only_while_training_helps(study_file, quick, lr, given_up):
+@pytest.mark.parametrize(
+    ("lr", "brief", "overrun", "given_up"),
+    [(1e-9, 0, 1e6, True), (0.01, 0, 1e6, False), (0.01, 0, 0.25, True), (0.01, 1e6, 0.25, False)],
+)
+def test_a_trial_overruns_the_time_only_briefly_or_while_training_helps(
+    study_file, quick, monkeypatch, lr, brief, overrun, given_up
+):
+    monkeypatch.setattr("fsqa.study.trial.BRIEF_SECONDS", brief)
+    monkeypatch.setattr("fsqa.study.worker.OVERRUN", overrun)
     params = THOROUGH | {"model": None, "dev": None, "folds": 3, "domain": "recipes", "lr": lr}
     settings = {"screen": {"models": [quick["model"]]}, "search": {}, "timeout": 0.01}
     results = fsqa.run_study(study_file(params, **settings))
@@ -111,7 +118,8 @@ def test_a_trial_overruns_the_time_only_while_training_helps(study_file, quick, 
     assert any("time ran out" in line for line in caveats(results)) == given_up
 
 
-def test_a_trial_that_was_given_up_costs_no_patience(study_file, quick):
+def test_a_trial_that_was_given_up_costs_no_patience(study_file, quick, monkeypatch):
+    monkeypatch.setattr("fsqa.study.trial.BRIEF_SECONDS", 0)
     params = {"model": None, "dev": None, "folds": 2, "epochs": 1, "domain": "recipes"}
     settings = {"search": {"lr": [1e-9, 2e-9, 3e-9]}, "patience": 1, "trials": 3}
     path = study_file(params, screen={"models": [quick["model"]]}, **settings)

@@ -79,12 +79,11 @@ def cross_validate(
         )
         if trial and trial.report(Step(fold + 1, value, len(setups), rows=best.dev.rows)):
             raise Pruned(f"behind the best trial after fold {fold + 1}")
-        # With the folds that are left, and the refit.
-        end = time.time() + (len(setups) - fold) * (time.time() - started)
-        if trial and end > trial.deadline and fold + 1 < len(setups):
+        if trial and fold + 1 < len(setups):
+            left = (len(setups) - fold) * (time.time() - started)  # With the refit.
             gain = compare(reports[0].dev.rows, best.dev.rows)[-1]["gain"]
-            if not leads_by_an_error(gain):
-                log.info("no gain so far, and no time for the other folds: keeping the base")
+            if not trial.affords(left, leads_by_an_error(gain)):
+                log.info("there is no time for the other folds, so the base is kept")
                 run.set_tags({GIVEN_UP: f"after fold {fold + 1}"})
                 return []
     return reports

@@ -1,6 +1,5 @@
 """What a recipe is, and running one on an MLflow run."""
 
-import math
 import os
 import socket
 import uuid
@@ -26,7 +25,7 @@ from fsqa.tracking.scores import DevBaseline
 Config = dict[str, Any]
 # What a trainer logs of its kept model: the time of one example on its own, and the weights' size.
 LATENCY, SIZE = COSTS = "latency_ms", "size_mb"
-# On a trial, and on its run, that ended as its untrained base for lack of time and of promise.
+# On a trial, and on its run, that ended as its untrained base for lack of time.
 GIVEN_UP = "fsqa.given_up"
 
 
@@ -88,8 +87,8 @@ class Trial:
     other_metrics: Sequence[str] = ()
     # Takes the result of a run that is about to end, and says whether its weights are wanted.
     keeps: Callable[[Result], bool] = lambda result: True
-    # When its search's time is up. Past that, it cross-validates on only while training helps.
-    deadline: float = math.inf
+    # Takes the seconds of work that are left and whether training is ahead, and says if to go on.
+    affords: Callable[[float, bool], bool] = lambda seconds, is_ahead: True
 
 
 @dataclass(frozen=True)

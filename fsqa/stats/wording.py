@@ -148,7 +148,7 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
     latest = {trial["domain"]: trial for trial in results["trials"]}
     if short := [name for name, trial in latest.items() if trial["given_up"]]:
         said.append(
-            f"The time ran out for {', '.join(short)} before training showed a gain. "
+            f"The time ran out for {', '.join(short)} before training was judged. "
             "Run it again with more time to give training a whole trial."
         )
     uncorrected = [name for name, best in winners.items() if best["corrected"] is None]

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
@@ -26,15 +27,31 @@ log = logging.getLogger(__name__)
 # A trial that takes its worker down this often, as running out of memory can, has failed.
 DEATHS_PER_TRIAL, _DEATHS_ACROSS_COMMANDS = 3, 5
 _SAVE_SECONDS = 1
+# Less work than this is always finished, and a study may overrun by this share of its timeout.
+BRIEF_SECONDS, OVERRUN = 60, 0.25
+
+
+@dataclass(frozen=True)
+class TimeLimit:
+    """When a trial has to end: if training shows no gain, and in any case."""
+
+    without_gain: float = math.inf
+    at_latest: float = math.inf
+
+    def affords(self, seconds: float, is_ahead: bool) -> bool:
+        end = self.at_latest if is_ahead else self.without_gain
+        return seconds < BRIEF_SECONDS or time.time() + seconds <= end
 
 
 class TrialRunner:
-    def __init__(self, search: Search, claim: Claim, advance: Advance, deadline: float) -> None:
+    def __init__(
+        self, search: Search, claim: Claim, advance: Advance, time_limit: TimeLimit
+    ) -> None:
         self.search, self.claim, self.trial, self.plan = search, claim, claim.trial, search.plan
         self.label = f"{search.domain} #{self.trial.number}"
         self._advance, self._done = advance, 0.0
         # Only a screened base is known to be a model worth falling back on.
-        self._deadline = deadline if self.plan.bases and self.plan.at == "best" else math.inf
+        self._time_limit = time_limit if self.plan.bases and self.plan.at == "best" else TimeLimit()
         # Of a trial that lost a race: the leader's value, less its lead on the folds that both ran.
         self._raced_value: float | None = None
         self._first_run: Run | None = None
@@ -87,8 +104,8 @@ class TrialRunner:
             prepared = plan.prepare(self.search.domain, self.search.config_of(self.trial), repeat)
             report = partial(self._report, repeat)
             keeps = partial(self._keeps, repeat)
-            baseline = self.search.baseline
-            trial = Trial(plan.metric, report, baseline, plan.other_metrics, keeps, self._deadline)
+            baseline, affords = self.search.baseline, self._time_limit.affords
+            trial = Trial(plan.metric, report, baseline, plan.other_metrics, keeps, affords)
             start = partial(key.start, self.search.experiment_id, prepared.run_tags)
             run, earlier = start() if self.claim.is_new else key.open(), attrs.get("runs", [])
             self.claim.set("runs", [*earlier[:repeat], run.id, *earlier[repeat + 1 :]])
@@ -97,7 +114,7 @@ class TrialRunner:
                 self.claim.set("run_id", run.id)
             self.claim.save()
             result = execute(plan.recipe, prepared, run, trial)
-        if math.isfinite(self._deadline) and GIVEN_UP in run.tags:
+        if plan.bases and GIVEN_UP in run.tags:
             self.claim.set(GIVEN_UP, True)
         if repeat and not plan.spec.function:
             discard_weights(run)

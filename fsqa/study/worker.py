@@ -28,7 +28,7 @@ from fsqa.study.preflight import require_device
 from fsqa.study.search import Search, open_searches
 from fsqa.study.spec import Spec
 from fsqa.study.storage import Storage, quiet_optuna
-from fsqa.study.trial import TrialRunner
+from fsqa.study.trial import OVERRUN, TimeLimit, TrialRunner
 from fsqa.tracking.runs import Run
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
     def drain(search: Search, until: float, advance: progress.Advance) -> None:
         nonlocal failures
         took, is_checked = 0.0, False
+        limit = TimeLimit(until or deadline, deadline + OVERRUN * (search.plan.spec.timeout or 0))
         while True:
             interrupts.check()
             started = time.time()
@@ -51,7 +52,7 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
             with search.claim(may_add=may_add) as claim:
                 if claim is None:
                     return
-                cause = TrialRunner(search, claim, advance, until or deadline).run(invocation)
+                cause = TrialRunner(search, claim, advance, limit).run(invocation)
             search.keep_best(claim.trial)
             if not is_checked and claim.trial.state == TrialState.COMPLETE:
                 is_checked = True
@@ -71,6 +72,8 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
     # Limited time goes to the domains that were added since the study last ended, if there are any.
     added = [search for search in searches if search.domain not in search.metadata.concluded]
     due = added if added and math.isfinite(deadline) else searches
+    if math.isfinite(deadline):  # What the cheap searches leave goes to the dear ones.
+        due = sorted(due, key=lambda search: search.cost)
     # Under a time limit, the trials that are left say nothing of the time that is.
     bar = progress.bar(f"study {searches[0].metadata.name}", left)
     with nullcontext(lambda amount: None) if math.isfinite(deadline) else bar as advance:
