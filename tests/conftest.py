@@ -52,7 +52,7 @@ CONFIGS = {
     "deberta": {"intermediate_size": 64, "relative_attention": True},
     "modernbert": {"intermediate_size": 64, "local_attention": 8, "pad_token_id": 0}
     | dict.fromkeys(("bos_token_id", "cls_token_id", "eos_token_id", "sep_token_id"), 2),
-    "roformer": {"intermediate_size": 64},
+    "ernie": {"intermediate_size": 64},
     "mpnet": {"intermediate_size": 64, "pad_token_id": 1},
 }
 

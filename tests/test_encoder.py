@@ -23,7 +23,7 @@ from fsqa.tracking.runs import Run
 PATHS = {
     **dict.fromkeys(("distilbert", "bert", "roberta", "electra", "albert"), PackedEncoder),
     **dict.fromkeys(("deberta", "deberta-v2", "modernbert", "mpnet"), CachedEncoder),
-    "roformer": PaddedEncoder,
+    "ernie": PaddedEncoder,
 }
 
 

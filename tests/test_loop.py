@@ -28,7 +28,7 @@ def curve(base, train_layers="auto", **settings):
     return [(r.metrics.get("train/loss"), r.metrics["dev/f1"]) for r in reports], kept
 
 
-@pytest.mark.parametrize("kind", [("bert",), ("bert", ""), ("roformer",)])
+@pytest.mark.parametrize("kind", [("bert",), ("bert", ""), ("mpnet",), ("ernie",)])
 def test_the_same_seed_gives_the_same_curve_and_it_learns(tiny_base, kind):
     base = tiny_base(*kind)
     first, again, other = (curve(base, lr=0.003, epochs=5, seed=seed)[0] for seed in (0, 0, 1))
