@@ -136,6 +136,15 @@ def test_stray_quotes_in_a_tsv_join_no_rows():
     assert [e.texts[0] for e in split.examples] == ['"Open', "middle", 'shut"']
 
 
+def test_a_spreadsheets_total_is_no_example():
+    Path("t.csv").write_text("a,b,label\nx,y,1.5\nTotal recall,z,2\nTotal,,3.5\n")
+    [spec] = read_tasks(
+        '{"t": {"kind": "regression", "train": "t.csv", "text": ["a", "b"]}}'
+    ).values()
+    split = load_split("t", spec, "train")
+    assert ([example.label for example in split.examples], split.skipped) == ([1.5, 2], 1)
+
+
 def test_a_lone_column_keeps_its_rows_whole():
     texts = ["Great.\nLoved it.", 'He said "no", twice', "ok"]
     pd.DataFrame({"text": texts}).to_csv("t.csv", index=False)

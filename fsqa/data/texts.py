@@ -26,6 +26,7 @@ from fsqa.params.tasks import TasksFile, TaskSpec
 log = logging.getLogger(__name__)
 
 _DECIMAL = re.compile(r"^-?\d+([.,])\d+$")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,9 @@ class TextRows:
         if len(self._decimal_marks) > 1 and spec.kind == "regression":
             raise ValueError("the labels mix decimal commas with points; use one kind")
         # A row with no text is a total or a note, and has nothing to learn from.
-        label = to_label(cell, spec.kind, decimal_comma) if cell and any(texts) else None
+        is_total = spec.kind == "regression" and _TOTAL.fullmatch("".join(texts))
+        has_text = any(texts) and not is_total
+        label = to_label(cell, spec.kind, decimal_comma) if cell and has_text else None
         name = text_of(cells.get("id"), "id").strip()
         return TextExample(self._task, texts, label, name or f"{self._task}-{number}")
 
