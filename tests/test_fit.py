@@ -101,13 +101,13 @@ def test_the_learning_curve_has_a_point_for_each_size(quick):
 
 @pytest.mark.parametrize(
     ("lr", "brief", "overrun", "given_up"),
-    [(1e-9, 0, 1e6, True), (0.01, 0, 1e6, False), (0.01, 0, 0.25, True), (0.01, 1e6, 0.25, False)],
+    [(1e-9, 0, 1e6, True), (0.01, 0, 1e6, False), (0.01, 0, 0, True), (0.01, 1e6, 0, False)],
 )
 def test_a_trial_overruns_the_time_only_briefly_or_while_training_helps(
     study_file, quick, monkeypatch, lr, brief, overrun, given_up
 ):
     monkeypatch.setattr("fsqa.study.trial.BRIEF_SECONDS", brief)
-    monkeypatch.setattr("fsqa.study.worker.OVERRUN", overrun)
+    monkeypatch.setattr("fsqa.study.worker.OVERRUN_SECONDS", overrun)
     params = THOROUGH | {"model": None, "dev": None, "folds": 3, "domain": "recipes", "lr": lr}
     settings = {"screen": {"models": [quick["model"]]}, "search": {}, "timeout": 0.01}
     results = fsqa.run_study(study_file(params, **settings))

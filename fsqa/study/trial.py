@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 # A trial that takes its worker down this often, as running out of memory can, has failed.
 DEATHS_PER_TRIAL, _DEATHS_ACROSS_COMMANDS = 3, 5
 _SAVE_SECONDS = 1
-# Less work than this is always finished, and a study may overrun by this share of its timeout.
-BRIEF_SECONDS, OVERRUN = 60, 0.25
+# Less work than this is always finished, and a gaining trial may overrun the timeout by this much.
+BRIEF_SECONDS, OVERRUN_SECONDS = 60, 360
 
 
 @dataclass(frozen=True)

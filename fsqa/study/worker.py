@@ -28,7 +28,7 @@ from fsqa.study.preflight import require_device
 from fsqa.study.search import Search, open_searches
 from fsqa.study.spec import Spec
 from fsqa.study.storage import Storage, quiet_optuna
-from fsqa.study.trial import OVERRUN, TimeLimit, TrialRunner
+from fsqa.study.trial import OVERRUN_SECONDS, TimeLimit, TrialRunner
 from fsqa.tracking.runs import Run
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def work(searches: list[Search], invocation: str, deadline: float) -> None:
     def drain(search: Search, until: float, advance: progress.Advance) -> None:
         nonlocal failures
         took, is_checked = 0.0, False
-        limit = TimeLimit(until or deadline, deadline + OVERRUN * (search.plan.spec.timeout or 0))
+        limit = TimeLimit(until or deadline, deadline + OVERRUN_SECONDS)
         while True:
             interrupts.check()
             started = time.time()
