@@ -132,12 +132,12 @@ def test_labels_tell_the_kind_of_task(labels, kind):
 
 
 def test_fit_screens_encoders_and_keeps_a_probe_that_training_does_not_beat(tiny, home):
-    rows = [{"review": e.question + e.context, "topic": e.domain} for e in sample()[::2]]
+    rows = [{"review": e.question + e.context, "topic": e.domain, "n": e.id} for e in sample()[::2]]
     results = fsqa.fit(
         rows,
         "m",
         models=[tiny("bert", ""), tiny("mpnet", "")],
-        columns="text=review,label=topic",
+        columns="text=review,label=topic,id=n",
         overrides=[*SHORT, "configurations=[{lr: 1e-9}]"],
     )
     [chosen] = [base for base in results["screen"] if base["outcome"] == "chosen"]
@@ -148,6 +148,10 @@ def test_fit_screens_encoders_and_keeps_a_probe_that_training_does_not_beat(tiny
     assert any(line.startswith("Expect an accuracy of 0.") for line in fit_summary(results))
     [row] = fsqa.predict("models:/m@champion", text=rows[0]["review"])
     assert row["prediction"] == rows[0]["topic"]
+    ids = [row["n"] for row in rows]
+    assert {row["id"] for row in kept_scores(Run(results["model"]["run_id"]), "dev")} == set(ids)
+    assert [row["id"] for row in fsqa.predict("models:/m/1", rows, columns="id=n")] == ids
+    assert "has no 'key'" in refusal(fsqa.predict, "models:/m/1", rows, columns="id=key")
     assert "ms per example" in Path(fsqa.report_study("m")["output"]).read_text()
 
 
@@ -225,6 +229,9 @@ def test_promotion_judges_every_task_and_only_like_with_like(multitask, home):
     ("header", "columns"),
     [("review,stars", None), ("review,label", "label=label"), ("text,stars", None)],
 )
-def test_fit_says_how_to_name_a_tables_columns(header, columns):
+@pytest.mark.parametrize("time", [None, "1m"])
+def test_fit_says_how_to_name_a_tables_columns(header, columns, time):
     Path("t.csv").write_text(f"{header}\nGood.,5\nBad.,1\n")
-    assert "--columns text=NAME,label=NAME" in refusal(fsqa.fit, "t.csv", columns=columns)
+    assert "--columns text=NAME,label=NAME" in refusal(
+        fsqa.fit, "t.csv", columns=columns, time=time
+    )

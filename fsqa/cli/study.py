@@ -201,7 +201,7 @@ def render_outcome(results: dict[str, Any]) -> None:
     elif scores := test_scores(results):
         table(["metric", "value"], scores, "Held-out test set")
     if results["screen"]:
-        table(*screen_table(results["screen"]), "Bases, untrained")
+        table(*screen_table(results), "Bases, untrained")
     table(*leaders_table(results), "Winners" if results["ended"] else "Leaders so far")
     if "pareto" in results:
         table(*pareto_table(results), "The Pareto set: no trial beats these in every objective")

@@ -120,6 +120,9 @@ def at(file: object, place: str, cause: object) -> InputError:
     return InputError(": ".join(str(part) for part in (file, place, cause) if part))
 
 
-def name_fault(file: object, place: str, record: Mapping[str, Any], cause: object) -> InputError:
+class NameFault(InputError):
     """A fault in a record's names, which in a table is its header's."""
-    return at(file, "the header" if isinstance(record, TableRow) else place, cause)
+
+
+def name_fault(file: object, place: str, record: Mapping[str, Any], cause: object) -> NameFault:
+    return NameFault(*at(file, "the header" if isinstance(record, TableRow) else place, cause).args)

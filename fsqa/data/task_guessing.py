@@ -56,8 +56,10 @@ def guess_task(source: Source, options: FileOptions) -> TaskSpec | None:
         return None
     columns = {"text": "text"} | columns
     texts = [columns[part] for part in ("text", "text_pair") if part in columns]
-    label = columns.get("label", "label")
-    return TaskSpec(kind="classification", text=texts, label=label, encoding=options.encoding)
+    label, ids = columns.get("label", "label"), columns.get("id")
+    return TaskSpec(
+        kind="classification", text=texts, label=label, id=ids, encoding=options.encoding
+    )
 
 
 def with_guessed_kind(spec: TaskSpec) -> TaskSpec:

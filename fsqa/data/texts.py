@@ -124,7 +124,8 @@ class TextRows:
         self, source: Source, task: str, spec: TaskSpec, *, need_labels: bool = False
     ) -> None:
         self._source, self._task, self._spec, self._need_labels = source, task, spec, need_labels
-        self._wanted = Wanted(spec.text, spec.label, spec.kind == "regression", ["id"])
+        self._id = spec.id or "id"
+        self._wanted = Wanted(spec.text, spec.label, spec.kind == "regression", [self._id])
         self._columns = cache(
             lambda names: find_columns(names, {n: [n] for n in self._wanted.names})
         )
@@ -138,7 +139,7 @@ class TextRows:
             for place, record in text_records(file, self._wanted):
                 try:
                     columns = self._columns(tuple(record))
-                    if missing := [name for name in spec.text if name not in columns]:
+                    if missing := [n for n in (*spec.text, spec.id) if n and n not in columns]:
                         raise ValueError(
                             missing_column("text", missing[0], record, columns.values())
                         )
@@ -171,7 +172,7 @@ class TextRows:
         is_total = spec.kind == "regression" and _TOTAL.fullmatch("".join(texts))
         has_text = any(texts) and not is_total
         label = to_label(cell, spec.kind, decimal_comma) if cell and has_text else None
-        name = text_of(cells.get("id"), "id").strip()
+        name = text_of(cells.get(self._id), self._id).strip()
         return TextExample(self._task, texts, label, name or f"{self._task}-{number}")
 
 

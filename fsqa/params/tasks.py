@@ -24,6 +24,8 @@ class TaskSpec(Strict):
         Field(["text"], min_length=1, max_length=2)
     )
     label: Text = "label"
+    # Unset, a column called `id` if there is one.
+    id: Text | None = None
     encoding: Encoding = "utf-8"
     batch_size: int = Field(16, ge=1)
 

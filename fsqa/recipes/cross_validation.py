@@ -81,8 +81,7 @@ def cross_validate(
             raise Pruned(f"behind the best trial after fold {fold + 1}")
         if trial and fold + 1 < len(setups):
             left = (len(setups) - fold) * (time.time() - started)  # With the refit.
-            gain = compare(reports[0].dev.rows, best.dev.rows)[-1]["gain"]
-            if not trial.affords(left, leads_by_an_error(gain)):
+            if not trial.affords(left, partial(_is_ahead, best, reports[0])):
                 log.info("there is no time for the other folds, so the base is kept")
                 run.set_tags({GIVEN_UP: f"after fold {fold + 1}"})
                 return []
@@ -94,6 +93,10 @@ def best_epoch(reports: Sequence[EpochReport], params: Training) -> EpochReport:
     if params.keep_epoch == "last":
         return reports[-1]
     return max(reports, key=lambda report: report.metrics.get(params.select_by, 0))
+
+
+def _is_ahead(trained: EpochReport, untrained: EpochReport) -> bool:
+    return leads_by_an_error(compare(untrained.dev.rows, trained.dev.rows)[-1]["gain"])
 
 
 def _file(fold: int, epoch: int) -> str:

@@ -87,8 +87,8 @@ class Trial:
     other_metrics: Sequence[str] = ()
     # Takes the result of a run that is about to end, and says whether its weights are wanted.
     keeps: Callable[[Result], bool] = lambda result: True
-    # Takes the seconds of work that are left and whether training is ahead, and says if to go on.
-    affords: Callable[[float, bool], bool] = lambda seconds, is_ahead: True
+    # Takes the seconds of work left and a test of whether training is ahead, and says if to go on.
+    affords: Callable[[float, Callable[[], bool]], bool] = lambda seconds, is_ahead: True
 
 
 @dataclass(frozen=True)

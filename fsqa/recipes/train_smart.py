@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from fsqa.data.text_splits import Start, TaskData, load_tasks
-from fsqa.data.texts import read_tasks
+from fsqa.data.texts import TextSplit, read_tasks
 from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import TRAIN_METRICS
 from fsqa.engine.manifest import read_manifest
+from fsqa.engine.packing import Input
 from fsqa.engine.task import Evaluation
 from fsqa.errors import InputError, require_known
 from fsqa.models.multitask.heads import Head, main_metric, metric_names, score_rows
@@ -157,14 +158,17 @@ class TrainSmart(Trainer[SmartParams]):
         self, model: MultitaskModel, params: SmartParams, fold: int | None
     ) -> RoundRobin:
         tasks = self._tasks(params, fold)
-        tokens = self.cache.once(
-            ("tokens", id(model)),
-            lambda: {
-                (name, use): model.tokenize(getattr(task, use).examples)
-                for name, task in tasks.items()
-                for use in ("train", "dev")
-            },
-        )
+
+        def tokens_of(name: str, split: TextSplit) -> list[Input]:
+            reading = params.model, model.max_length, model.head_of(name).apart
+            key = ("tokens", split.digest, *reading)
+            return self.cache.once(key, lambda: model.tokenize(split.examples))
+
+        tokens = {
+            (name, use): tokens_of(name, getattr(task, use))
+            for name, task in tasks.items()
+            for use in ("train", "dev")
+        }
         return RoundRobin(model, tasks, tokens)
 
     def _untrained(self, params: SmartParams, fold: int | None) -> MultitaskModel:

@@ -67,11 +67,12 @@ def winners_table(results: Mapping[str, Any]) -> Table:
     ]
 
 
-def screen_table(screen: Sequence[Mapping[str, Any]]) -> Table:
+def screen_table(results: Mapping[str, Any]) -> Table:
     """A base that was dropped early is shown only by how it did beside the chosen one."""
+    screen = results["screen"]
     most = max(base["examples"] for base in screen)
     digits = digits_for(*(b["score"] for b in screen))
-    unit, measure = screen_words(screen)
+    unit, measure = screen_words(results)
     return ["base", f"{unit}s", measure, "against the chosen", f"ms per {unit}", "MB", "outcome"], [
         [
             base["model"],

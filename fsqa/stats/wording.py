@@ -1,6 +1,6 @@
 """Results in words, as the terminal, the report and the model card give them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 # The baselines: of a pretrained reader, of a reader from a bare encoder, and of a multitask model.
@@ -33,9 +33,13 @@ def with_interval(estimate: Mapping[str, Any] | None, digits: int, sign: str = "
     return f"{value} ({low} to {high})" if low and not same else str(value)
 
 
-def screen_words(screen: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+def is_reader(results: Mapping[str, Any]) -> bool:
+    return results["entry_point"] == "train-expert"
+
+
+def screen_words(results: Mapping[str, Any]) -> tuple[str, str]:
     """What a screen's bases were given, and what they were scored by."""
-    return ("question", "F1") if "f1" in screen[0] else ("example", "score")
+    return ("question", "F1") if is_reader(results) else ("example", "score")
 
 
 def with_overall(results: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
@@ -185,13 +189,13 @@ def evidence_in_words(data: Mapping[str, Any]) -> str:
 def fit_summary(results: Mapping[str, Any]) -> list[str]:
     """What `fit` chose, what to expect of it, and what to do next."""
     winners, model, screen = results["best"], results["model"], results["screen"]
-    is_reader = results["entry_point"] == "train-expert"
+    reads = is_reader(results)
     trained = [name for name in winners if name not in results["base_kept"]]
     chosen, said = next((base for base in screen if base["outcome"] == "chosen"), None), []
     if chosen:
-        each = "a question" if is_reader else "an example"
-        said.append(f"The base is {chosen['model']}, at {chosen['latency_ms']:.0f} ms {each}.")
-    if is_reader:
+        each = screen_words(results)[0]
+        said.append(f"The base is {chosen['model']}, at {chosen['latency_ms']:.0f} ms per {each}.")
+    if reads:
         said.append(
             f"It was trained for {', '.join(trained)}."
             if trained
@@ -201,17 +205,17 @@ def fit_summary(results: Mapping[str, Any]) -> list[str]:
         said.append("It was fine-tuned." if trained else "Fine-tuning did not improve it.")
     whole = results["overall"] or (next(iter(winners.values())) if len(winners) == 1 else None)
     if not (whole and whole["interval"] and whole["interval"]["low"] is not None):
-        few = "passages" if is_reader else "texts"
+        few = "passages" if reads else "texts"
         said.append(f"There are too few labelled {few} to judge it. It can be used all the same.")
     else:
-        digits, new = (1, "questions") if is_reader else (3, "texts")
-        measure = "an F1" if is_reader else _task_measure(results["scores"])
+        digits, new = (1, "questions") if reads else (3, "texts")
+        measure = "an F1" if reads else _task_measure(results["scores"])
         said.append(f"Expect {measure} of {with_interval(whole['interval'], digits)} on new {new}.")
         if chosen:
             first = screen[0]
             from_training = max(whole["corrected"] - chosen["score"], 0) if trained else 0
             said.append(
-                f"Against {first['model']} {'untrained' if is_reader else 'frozen'}, at "
+                f"Against {first['model']} {'untrained' if reads else 'frozen'}, at "
                 f"{first['score']:.{digits}f}, the choice of base gave "
                 f"{chosen['score'] - first['score']:+.{digits}f}, "
                 f"and training {from_training:+.{digits}f}."
@@ -219,7 +223,7 @@ def fit_summary(results: Mapping[str, Any]) -> list[str]:
     if model and model["version"]:
         promoted = results["promotion"] and results["promotion"]["promoted"]
         address = f"models:/{model['name']}@{'champion' if promoted else 'challenger'}"
-        asking = '--question "..." --context "..."' if is_reader else "--data FILE"
+        asking = '--question "..." --context "..."' if reads else "--data FILE"
         said.append(f"Next: fsqa predict {address} {asking}")
     return said
 

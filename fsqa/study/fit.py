@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from fsqa.data.columns import NameFault
 from fsqa.data.examples import digest
 from fsqa.data.files import bare_name
 from fsqa.data.tables import Data, stored
@@ -108,8 +109,6 @@ def _naming_columns() -> Iterator[None]:
     """A table whose columns are unknown may hold either kind of data."""
     try:
         yield
-    except InputError as error:
-        if not re.search("has no '(question|context|text|label)'", str(error)):
-            raise
+    except NameFault as error:
         hint = "For texts with labels, give --columns text=NAME,label=NAME"
         raise InputError(f"{error}\n{hint}") from None

@@ -50,9 +50,8 @@ def fit_settings(
     settings |= {"trials": 20, "patience": 2, "timeout": time, "keep": 1}
     settings |= {"register": name, "promote": True}
     settings = typed(overridden(settings, overrides), lossless)
-    if not settings.get("timeout"):
-        settings["timeout"] = f"{MINUTES * len(tasks or _labelled(settings).domains)}m"
-    return settings
+    parts = tasks or _labelled(settings).domains
+    return settings | {"timeout": settings.get("timeout") or f"{MINUTES * len(parts)}m"}
 
 
 def _for_reader(files: str, reading: dict[str, str]) -> dict[str, Any]:

@@ -199,7 +199,7 @@ def study_results(metadata: StudyMetadata, storage: Storage) -> dict[str, Any]:
 
 def _baseline_model(metadata: StudyMetadata, baselines: list[DevBaseline]) -> str | None:
     """The name of the reader that the gains are over."""
-    if metadata.screen and "f1" in metadata.screen[0]:
+    if metadata.screen and metadata.entry_point == "train-expert":
         return metadata.screen[0]["model"]
     return next((baseline.reader["source"] for baseline in baselines if baseline.reader), None)
 

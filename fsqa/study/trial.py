@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -38,9 +39,10 @@ class TimeLimit:
     without_gain: float = math.inf
     at_latest: float = math.inf
 
-    def affords(self, seconds: float, is_ahead: bool) -> bool:
-        end = self.at_latest if is_ahead else self.without_gain
-        return seconds < BRIEF_SECONDS or time.time() + seconds <= end
+    def affords(self, seconds: float, is_ahead: Callable[[], bool]) -> bool:
+        if seconds < BRIEF_SECONDS or (end := time.time() + seconds) <= self.without_gain:
+            return True
+        return end <= self.at_latest and is_ahead()
 
 
 class TrialRunner:

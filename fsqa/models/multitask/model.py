@@ -280,6 +280,7 @@ class MultitaskModel(Network):
             "kind": "classification" if head.labels else "regression",
             "text": [columns.get(part, part) for part in ("text", "text_pair")[: head.texts]],
             "label": columns.get("label", "label"),
+            "id": columns.get("id"),
             "encoding": files.encoding,
         }
         return {head.task: TaskSpec.parse(spec)}

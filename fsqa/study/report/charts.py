@@ -86,7 +86,7 @@ def bases(results: Mapping[str, Any]) -> Chart | None:
         | {"marker": {"size": 12, "symbol": at, "color": _WINNER if base is chosen else _OTHER}}
         for at, base in enumerate(results["screen"])
     ]
-    unit, measure = screen_words(results["screen"])
+    unit, measure = screen_words(results)
     x = {"title": f"milliseconds per {unit}", "rangemode": "tozero"}
     return _with_legend(_chart("The bases, untrained", traces, x, {"title": measure}))
 
