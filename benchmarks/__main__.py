@@ -70,6 +70,14 @@ def long(data):
 
 
 @row
+def sparse(data):
+    for domain, count in ((SHORT, None), ("duorc", 16)):
+        ours, exact = (call("ours.epoch", train(data, domain), count, "auto", e) for e in (0, 1))
+        title = f"An epoch of {domain}, top layers, against the exact gradient"
+        yield title, ours, exact, learning(ours, exact)
+
+
+@row
 def smart(data):
     ours, theirs = (call("smart.step", data / "minbert", side) for side in ("fsqa", "padded"))
     yield "A SMART and Bregman step", ours, theirs, ""

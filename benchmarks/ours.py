@@ -12,6 +12,7 @@ from fsqa.answering.windows import cut_windows
 from fsqa.data.questions import read_questions
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.learner import Learner
+from fsqa.engine.sparse_backward import skip_zero_rows
 from fsqa.models.cache import ModelCache
 from fsqa.models.qa.expert import Expert
 from fsqa.models.qa.task import QaTask
@@ -21,7 +22,7 @@ from fsqa.params.types import DISTILBERT_READER
 MODEL = DISTILBERT_READER
 
 
-def epoch(path, count, layers):
+def epoch(path, count, layers, exact=False):
     """The second of two, so that a trunk is in the cache."""
     params = ExpertParams(train=path, lr=3e-5)
     base = ModelCache().base(MODEL, choose_runtime(params))
@@ -32,6 +33,9 @@ def epoch(path, count, layers):
         [[group] for group in windows], [], [], params.batch_size, Decoding(), False, every
     )
     reader, batches = base.student(layers, 0), task.batches(np.random.default_rng(0))
+    if is_sparse := reader.encoder.runtime.device.type == "cpu" and not exact:
+        task.gradient_floor = params.gradient_floor
+        skip_zero_rows(reader.encoder.trained_modules())
     learner, losses = Learner(reader, task, params), []
     reader.use_dropout(True)
 
@@ -43,7 +47,7 @@ def epoch(path, count, layers):
     encoder, lengths = reader.encoder, [len(window.tokens) for window in chain(*windows)]
     trained = round(encoder.trained_share(encoder.frozen) * encoder.depth)
     flops = 3 * trained * forward_flops(encoder.model.config, lengths)
-    return {"seconds": seconds[1], "losses": losses, "flops": flops}
+    return {"seconds": seconds[1], "losses": losses, "flops": None if is_sparse else flops}
 
 
 def predict(path, count, precision="auto"):

@@ -67,6 +67,7 @@ def train_expert(
     overlap: int = 128,
     batch_size: int = 16,
     answerless_windows: int = 2,
+    gradient_floor: float = 0.05,
     max_answer_length: int | str = "auto",
     context_budget: int | str = "auto",
     train_size: int | None = None,

@@ -33,17 +33,24 @@ def use_cheap_dropout(model: nn.Module) -> None:
             model.set_submodule(name, CheapDropout(module.p).train(module.training))
 
 
+def suits_onednn(input: Tensor, weight: Tensor) -> bool:
+    return not (
+        torch.jit.is_tracing()
+        or input.numel() * len(weight) < _WORTH_A_KERNEL
+        or input.device.type != "cpu"
+        or torch.is_autocast_enabled("cpu")
+    )
+
+
+def onednn_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if not suits_onednn(input, weight):
+        return nn.functional.linear(input, weight, bias)
+    return nn.functional.linear(input.to_mkldnn(), weight, bias).to_dense()
+
+
 class OneDnnLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        small = input.numel() * self.out_features < _WORTH_A_KERNEL
-        if (
-            torch.jit.is_tracing()
-            or small
-            or input.device.type != "cpu"
-            or torch.is_autocast_enabled("cpu")
-        ):
-            return super().forward(input)
-        return super().forward(input.to_mkldnn()).to_dense()
+        return onednn_linear(input, self.weight, self.bias)
 
 
 def use_widest_linear(model: nn.Module) -> None:

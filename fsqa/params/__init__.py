@@ -214,6 +214,13 @@ class ExpertParams(Windowing, Augmentation, Training, QaData):
     answerless_windows: int = Field(
         2, ge=1, description="How many windows without its answer a question trains on in an epoch."
     )
+    gradient_floor: float = Field(
+        0.05,
+        ge=0,
+        le=1,
+        description="On a CPU, a token's gradient that is under this is rounded at random to it or "
+        "to 0, and is then skipped. 0 gives the exact gradient, as SMART's terms and a GPU do.",
+    )
     max_answer_length: Annotated[int | str, count_or("auto", least=1)] = Field(
         "auto",
         description="The most tokens in an answer. "
@@ -305,6 +312,7 @@ _EARLIER_VALUES = {
     "answer_spans": "tokens",
     "context_budget": "all",
     "head_start": "random",
+    "gradient_floor": 0.0,
 }
 
 

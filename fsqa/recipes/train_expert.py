@@ -9,6 +9,7 @@ from fsqa.data.splits import Split, Splits, first_examples
 from fsqa.engine.checkpoint import BestEpoch
 from fsqa.engine.devices import choose_runtime
 from fsqa.engine.loop import TRAIN_METRICS
+from fsqa.engine.sparse_backward import skip_zero_rows
 from fsqa.engine.task import Evaluation
 from fsqa.errors import InputError, require_known
 from fsqa.models.qa.baselines import score_best_sentences
@@ -79,6 +80,8 @@ class TrainExpert(Trainer[ExpertParams]):
         reader = base.student(params.train_layers, params.seed)
         self.cache.once(("room", id(base), splits.train.digest), reader.encoder.cache.make_room)
         task = self._task(params, run, fold)
+        if task.gradient_floor:
+            skip_zero_rows(reader.encoder.trained_modules())
 
         def model_of(best: BestEpoch) -> QaModel:
             domains = splits.train.domains
@@ -156,6 +159,8 @@ class TrainExpert(Trainer[ExpertParams]):
         copies = augment_examples(train.examples, params, runtime, self.cache, run)
         edited = [copy.example for group in copies for copy in group]
         others = iter(cut_windows(edited, base.tokenizer, params, budget, training=True))
+        # SMART's terms have a gradient at every token, and picking rows would make a GPU wait.
+        is_sparse = runtime.device.type == "cpu" and not (params.smart_lambda or params.bregman_mu)
         return QaTask(
             [
                 [own, *islice(others, len(group))]
@@ -167,6 +172,7 @@ class TrainExpert(Trainer[ExpertParams]):
             decoding,
             may_abstain=splits.train.has_unanswerable and not splits.folds,
             answerless_windows=params.answerless_windows,
+            gradient_floor=params.gradient_floor if is_sparse else 0,
         )
 
     def _decoding(

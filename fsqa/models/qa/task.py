@@ -14,6 +14,7 @@ from fsqa.data.examples import Example
 from fsqa.engine.devices import upload
 from fsqa.engine.network import Network
 from fsqa.engine.smart import symmetric_kl
+from fsqa.engine.sparse_backward import with_rounded_gradient
 from fsqa.engine.task import Evaluation, Sample
 from fsqa.models.qa.reader import find_answers
 from fsqa.models.qa.scores import score_answers, score_with_fitted_threshold
@@ -22,6 +23,12 @@ from fsqa.models.qa.scores import score_answers, score_with_fitted_threshold
 def span_losses(logits: Tensor, labels: Tensor) -> Tensor:
     """[B]: -(log p_start(i) + log p_end(j)) / 2, for labels [B, (i, j)]."""
     return nn.functional.cross_entropy(logits, labels, reduction="none").mean(1)
+
+
+def _gradient_sizes(logits: Tensor, labels: Tensor) -> Tensor:
+    """[B, L, 1]: |p - y| at each token, as the mean over start and end."""
+    answers = nn.functional.one_hot(labels, logits.shape[1]).mT
+    return (logits.detach().softmax(1) - answers).abs().mean(2, keepdim=True)
 
 
 @dataclass
@@ -35,6 +42,7 @@ class QaTask:
     may_abstain: bool
     # A long passage is nearly all windows without the answer. Each pass draws this many of them.
     answerless_windows: int
+    gradient_floor: float = 0
 
     def __post_init__(self) -> None:
         rng = np.random.default_rng(0)
@@ -62,6 +70,9 @@ class QaTask:
 
     def losses(self, outputs: Tensor, samples: list[Sample]) -> Tensor:
         labels = upload([sample.target for sample in samples], outputs.device)
+        if self.gradient_floor:
+            sizes = _gradient_sizes(outputs, labels)
+            outputs = with_rounded_gradient(outputs, sizes, self.gradient_floor)
         return span_losses(outputs, labels)
 
     def divergences(self, outputs: Tensor, others: Tensor, samples: list[Sample]) -> Tensor:
