@@ -50,14 +50,9 @@ def run_all(listed):
 
 
 @pytest.mark.slow
-def test_the_readme():
+def test_the_quickstart():
     quickstart = re.search(r"quickstart: install\n\t\S+/(.*)", (ROOT / "Makefile").read_text())[1]
-    shown = [words for words in commands("README.md") if words[0] == "fsqa"]
-    shown[0] += ["--time", "1m"]  # Otherwise `fit` searches for eight.
-    write_users_files()
-    printed = run_all([quickstart.split(), *shown])
-    assert any("7 May" in text for line, text in printed.items() if line.startswith("fsqa predict"))
-
+    run_all([quickstart.split()])
     scores = fsqa.show_study("quickstart")["scores"]
     found = fsqa.evaluate("models:/quickstart@champion", SAMPLE / "test")["metrics"]
     for domain in DOMAINS:
@@ -90,7 +85,7 @@ def write_users_files():
 
 
 @pytest.mark.slow
-def test_the_tutorial_and_then_the_python_page():
+def test_the_tutorial_the_readme_and_the_python_page():
     write_users_files()
     printed = run_all(commands("docs/tutorial.md"))
     assert json.loads(printed["curl"])["predictions"][0]["answer"] == "7 May"
@@ -99,6 +94,11 @@ def test_the_tutorial_and_then_the_python_page():
     assert [m["version"] for m in fsqa.list_models() if "champion" in m["aliases"]] == [2]
     assert "Against trial 0 alone" in printed["fsqa study run mood.yaml"]
     assert "good" in next(text for line, text in printed.items() if "lovely" in line)
+
+    fit, *shown = (words for words in commands("README.md") if words[0] == "fsqa")
+    assert " ".join([*fit, "--time", "1m"]) in printed  # The tutorial has run it.
+    printed = run_all(shown)
+    assert any("7 May" in text for line, text in printed.items() if line.startswith("fsqa predict"))
 
     [script] = blocks("docs/python.md", "python")
     notebook = new_notebook(cells=[new_code_cell(script), new_code_cell("model, study, run")])
