@@ -13,9 +13,11 @@ from test_loop import qa_task
 from test_smart import multitask_pair
 
 import fsqa
+from fsqa.answering.tokens import Tokens
 from fsqa.engine import devices
 from fsqa.engine.devices import DTYPES, Runtime, choose_runtime
 from fsqa.engine.learner import Learner, accumulate_gradients
+from fsqa.engine.packing import Apart, Pack
 from fsqa.engine.pretrained import from_folder
 from fsqa.engine.smart import Teacher
 from fsqa.models.qa.reader import load_base
@@ -58,6 +60,40 @@ def test_the_gradient_is_the_cpus(build, device, precision):
     exact, found = (gradient(*build(r)) for r in (CPU, Runtime(torch.device(device), precision)))
     allowed = {"fp32": 1e-3, "bf16": 0.1, "fp16": 0.02}[precision]
     assert (found - exact).norm() < allowed * exact.norm()
+
+
+def test_fillers_change_no_gradient_and_no_answer(build):
+    (plain, task, batch), (bucketed, *_) = build(CPU), build(CPU)
+    bucketed.encoder.packer.bucketed = True
+    torch.testing.assert_close(
+        *(gradient(n, task, batch) for n in (bucketed, plain)), atol=1e-5, rtol=1e-4
+    )
+    assert task.evaluate(bucketed).metrics == pytest.approx(task.evaluate(plain).metrics, abs=1e-4)
+    assert (
+        accumulate_gradients(bucketed, task, batch, BOTH_TERMS, Teacher(bucketed, 0.9))
+        .isfinite()
+        .all()
+    )
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "mpnet", "ernie"])
+@pytest.mark.parametrize("pooling", ["first", "mean"])
+def test_fillers_leave_a_pair_that_is_read_apart_as_it_is(tiny, tmp_path, architecture, pooling):
+    model, task = multitask_pair(tiny(architecture, ""), task_files(tmp_path), "all", CPU)
+    model.pooling = pooling
+    one, other, third = (s.tokens for s in next(task.batches(np.random.default_rng(0)))[3:6])
+    inputs = [Apart(one, other), third, Apart(third, one)]
+    found = (model(Pack(inputs, CPU.device, bucketed)) for bucketed in (True, False))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def test_buckets_leave_few_shapes_and_add_few_tokens():
+    lengths = np.random.default_rng(0).integers(30, 90, (500, 16))
+    batches = [[Tokens(np.ones(n, np.int32), np.zeros(n, np.int8)) for n in row] for row in lengths]
+    plain, bucketed = ([Pack(b, CPU.device, on) for b in batches] for on in (False, True))
+    shapes = [{(len(p.lengths), sum(p.lengths), p.longest) for p in ps} for ps in (plain, bucketed)]
+    assert len(shapes[0]) > 400 and len(shapes[1]) < 12
+    assert sum(sum(pack.lengths) for pack in bucketed) < 1.05 * lengths.sum()
 
 
 @pytest.mark.parametrize("device", DEVICES)

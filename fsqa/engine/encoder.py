@@ -17,7 +17,7 @@ from fsqa.engine import attention
 from fsqa.engine.architectures import architecture_of
 from fsqa.engine.cpu_layers import use_cheap_dropout
 from fsqa.engine.devices import Runtime, is_out_of_memory
-from fsqa.engine.packing import Pack, Packer
+from fsqa.engine.packing import LENGTH_STEP, Pack, Packer
 from fsqa.engine.trunk_cache import TrunkCache
 from fsqa.errors import InputError
 
@@ -31,7 +31,6 @@ class Encoder(ABC):
         self.architecture = architecture_of(model)
         self.runtime = Runtime(runtime.device) if self.architecture.needs_fp32 else runtime
         self.cache = TrunkCache()
-        self.packer = Packer(runtime.device, runtime.token_budget)
         self.depth: int = model.config.num_hidden_layers
         self.frozen = self.depth + 1
         lists = (m for m in model.modules() if isinstance(m, nn.ModuleList))
@@ -44,6 +43,9 @@ class Encoder(ABC):
         self.takes_types = getattr(model.config, "type_vocab_size", 0) > 1
         # The RoBERTa family counts positions from just after the padding id.
         self.first_position = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
+        # MPS compiles and keeps a graph for each shape. A rounded length must still fit the model.
+        bucketed = runtime.device.type == "mps" and not self.max_length % LENGTH_STEP
+        self.packer = Packer(runtime.device, runtime.token_budget, bucketed)
 
     @property
     def max_length(self) -> int:

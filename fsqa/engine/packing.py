@@ -15,6 +15,8 @@ from fsqa.answering.tokens import Tokens
 from fsqa.engine.devices import upload
 
 _SMALLEST_BUDGET = 32
+# In a bucketed pack, L and B are multiples of these.
+LENGTH_STEP, _COUNT_STEP = 32, 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +36,20 @@ type Input = Tokens | Apart
 class Pack:
     """B sequences of T tokens in all, the longest of L. Tensors are made when first needed."""
 
-    def __init__(self, inputs: Sequence[Input], device: torch.device) -> None:
+    def __init__(
+        self, inputs: Sequence[Input], device: torch.device, bucketed: bool = False
+    ) -> None:
+        """With `bucketed`, fillers follow the inputs, so that B, T and L take few values."""
+        self.device, self.bucketed, self.count = device, bucketed, len(inputs)
         # The places of the pairs. Their second sequences come after all the others.
         self.pairs = [at for at, one in enumerate(inputs) if isinstance(one, Apart)]
-        self.sequences = [one.first if isinstance(one, Apart) else one for one in inputs]
-        self.sequences += [one.second for one in inputs if isinstance(one, Apart)]
-        self.device = device
+        firsts = [one.first if isinstance(one, Apart) else one for one in inputs]
+        seconds = [one.second for one in inputs if isinstance(one, Apart)]
+        self.sequences = [*firsts, *(_fillers(firsts + seconds) if bucketed else ()), *seconds]
         self.lengths = [len(sequence) for sequence in self.sequences]
         self.longest = max(self.lengths)
+        if bucketed:
+            self.longest += -self.longest % LENGTH_STEP
 
     def tensor(self, values: Any, dtype: torch.dtype = torch.long) -> Tensor:
         return upload(values, self.device, dtype)
@@ -87,11 +95,19 @@ class Pack:
         return self.tensor(np.flatnonzero(self._filled))
 
 
+def _fillers(sequences: Sequence[Tokens]) -> list[Tokens]:
+    """They round B up to its step, and T to the highest power of two in the longest sequence."""
+    lengths = [len(sequence) for sequence in sequences]
+    count, step = _COUNT_STEP - len(lengths) % _COUNT_STEP, 2 ** (max(lengths).bit_length() - 1)
+    sizes = [1 + -(sum(lengths) + count) % step] + [1] * (count - 1)
+    return [Tokens(np.zeros(size, np.int32), np.zeros(size, np.int8)) for size in sizes]
+
+
 class Packer:
     """Divides sequences into micro-batches of about `budget` tokens."""
 
-    def __init__(self, device: torch.device, budget: int) -> None:
-        self._device, self.budget = device, budget
+    def __init__(self, device: torch.device, budget: int, bucketed: bool = False) -> None:
+        self._device, self.budget, self.bucketed = device, budget, bucketed
         self._latest_size = budget
 
     def __deepcopy__(self, memo: Any) -> Self:
@@ -113,7 +129,10 @@ class Packer:
             placed += lengths[index]
         for indices in groups.values():
             self._latest_size = sum(lengths[index] for index in indices)
-            yield indices, Pack([sequences[index] for index in indices], self._device)
+            yield (
+                indices,
+                Pack([sequences[index] for index in indices], self._device, self.bucketed),
+            )
 
     def halve(self) -> bool:
         """Lowers the budget to half of the latest pack. False if that would be too few tokens."""

@@ -48,9 +48,9 @@ class TrunkCache:
         }
         fresh: dict[tuple[int, bytes], Tensor] = {}
         if missing:
-            rest = Pack(list(missing.values()), pack.device)
+            rest = Pack(list(missing.values()), pack.device, pack.bucketed)
             states = compute(rest)
-            fresh = dict(zip(missing, states.split(rest.lengths), strict=True))
+            fresh = dict(zip(missing, states.split(rest.lengths)[: rest.count], strict=True))
             if self.used + states.nbytes <= self.budget:
                 self._states |= fresh
                 self.used += states.nbytes

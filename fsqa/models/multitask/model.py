@@ -130,8 +130,12 @@ class MultitaskModel(Network):
         else:
             states = _unit_scale(pack.pad(self.encoder.top(hidden, pack)).sum(1))
         if not pack.pairs:
-            return states
-        places, (firsts, seconds) = pack.tensor(pack.pairs), states.tensor_split([-len(pack.pairs)])
+            return states[: pack.count]
+        places, firsts, seconds = (
+            pack.tensor(pack.pairs),
+            states[: pack.count],
+            states[-len(pack.pairs) :],
+        )
         return firsts.index_copy(0, places, _unit_scale(firsts[places]) * _unit_scale(seconds))
 
     def states(self, examples: Sequence[TextExample]) -> Tensor:

@@ -37,7 +37,7 @@ class Reader(Network):
 
     def top(self, hidden: Tensor, pack: Pack) -> Tensor:
         """[B, L, 2]: start and end logits."""
-        return pack.pad(self.head(self.encoder.top(hidden, pack)), PADDING)
+        return pack.pad(self.head(self.encoder.top(hidden, pack)), PADDING)[: pack.count]
 
 
 def read_together(readers: Sequence[Network], sequences: Sequence[Tokens]) -> list[Floats]:
