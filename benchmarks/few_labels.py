@@ -64,11 +64,7 @@ def baseline(train, test):
         cosines = (embedded(test.text) * embedded(test.text_pair)).sum(1)
         return np.corrcoef(cosines, test.label)[0, 1]
     model = LogisticRegressionCV(
-        Cs=np.logspace(-1, 3, 5),
-        cv=3,
-        scoring="accuracy",
-        l1_ratios=[0],
-        use_legacy_attributes=False,
+        alphas=np.logspace(1, -3, 5), cv=3, scoring="accuracy", l1_ratios=[0]
     )
     return model.fit(embedded(train.text), train.label).score(embedded(test.text), test.label)
 

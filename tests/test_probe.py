@@ -49,6 +49,18 @@ def graded(rng, count):
     return states, np.digitize(states[:, :8].sum(1), [-2.5, -0.7, 0.7, 2.5])
 
 
+@pytest.mark.parametrize(("count", "signal", "least"), [(60, 0, 0.9999), (2000, 1, 0.99)])
+def test_a_pairs_probe_leaves_the_cosine_only_on_evidence(count, signal, least):
+    rng, fits = np.random.default_rng(0), []
+    truth, new = 1 + signal * np.resize([1, -1], 40), rng.normal(size=(1000, 40))
+    for _ in range(30):
+        states = rng.normal(size=(count, 40))
+        labels = states @ truth + 3 * rng.normal(size=count)
+        probe = fit_probe(Head("t", 2, [], apart=True), states, labels)
+        fits.append(np.corrcoef(outputs(probe, new)[:, 0], new @ truth)[0, 1])
+    assert np.quantile(fits, 0.1) > least
+
+
 def test_grades_learn_from_their_neighbours():
     rng = np.random.default_rng(0)
     (states, labels), (new, truth) = graded(rng, 150), graded(rng, 2000)

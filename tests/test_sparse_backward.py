@@ -65,7 +65,9 @@ def test_rounding_keeps_the_loss_and_the_mean_gradient_and_drops_most_tokens(tin
     assert loss == true_loss
     torch.testing.assert_close(rounded.mean(0), gradient[0], atol=1.5e-3, rtol=1e-4)
     sizes = rounded.abs().sum(2)
-    assert (sizes == 0).float().mean() > 0.75 and sizes[sizes > 0].min() > 0.0499
+    chances = (gradient[0].abs().sum(1) / 0.05).clamp(max=1)
+    torch.testing.assert_close((sizes > 0).float().mean(0), chances, atol=0.015, rtol=0)
+    assert chances.mean() < 0.5 and sizes[sizes > 0].min() > 0.0499
 
 
 def test_the_floor_changes_plain_training_and_not_that_with_a_term(quick):

@@ -67,19 +67,29 @@ def _ridge(states: Floats, wanted: Floats, *, with_sum: bool) -> tuple[Floats, F
 
     The states of a pair that is read apart sum to its cosine, which `with_sum` takes in full.
     """
-    from sklearn.linear_model import RidgeCV  # It takes half a second, which readers are spared.
+    from sklearn.linear_model import Ridge, RidgeCV  # Half a second, which readers are spared.
 
     centred = states - states.mean(0)
     if not (deviation := np.sqrt(centred.var(0).sum())):
         return np.zeros((wanted.shape[1], states.shape[1])), np.zeros_like(wanted)
     scale = _UNPENALISED / (centred.sum(1).std() or 1) if with_sum else 0
-    ridge = RidgeCV(_PENALTIES, scoring="neg_mean_squared_error", store_cv_results=True)
-    ridge.fit(np.column_stack([centred / deviation, scale * centred.sum(1)]), wanted)
-    found = ridge.coef_.reshape(wanted.shape[1], -1)
-    left_out = ridge.cv_results_[..., list(_PENALTIES).index(ridge.alpha_)].reshape(wanted.shape)
+    features = np.column_stack([centred / deviation, scale * centred.sum(1)])
+    search = RidgeCV(_PENALTIES, scoring="neg_mean_squared_error", store_cv_results=True)
+    predictions = search.fit(features, wanted).cv_results_.reshape(*wanted.shape, -1)
+    errors = ((predictions - wanted[..., None]) ** 2).sum(1)
+    # The cosine is good already, and is departed from only on clear evidence.
+    chosen = _strongest_within_an_error(errors) if with_sum else errors.mean(0).argmin()
+    found = Ridge(_PENALTIES[chosen]).fit(features, wanted).coef_.reshape(wanted.shape[1], -1)
+    left_out = predictions[..., chosen]
     # Leaving an example out moves the mean away from it, which would read as a negative signal.
     others_mean = (wanted.sum(0) - wanted) / (len(wanted) - 1)
     return found[:, :-1] / deviation + scale * found[:, -1:], left_out - others_mean
+
+
+def _strongest_within_an_error(errors: Floats) -> int:
+    """The last column of [examples, penalties] that is within a standard error of the best."""
+    excess = errors - errors[:, [errors.mean(0).argmin()]]
+    return int(np.flatnonzero(excess.mean(0) <= excess.std(0) / np.sqrt(len(errors)))[-1])
 
 
 def _to_logits(head: Head, left_out: Floats, classes: Floats) -> tuple[Floats, Floats, float]:
