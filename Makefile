@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 # The tests are mostly small processes starting, so two at a time with a thread each is quickest.
 # Each of those would compile the package afresh where Python is told to write no bytecode.
 PYTEST := $(BIN)/python -m compileall -q fsqa && OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -11,7 +12,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,distributed,postgres]"
+	$(INSTALL) --constraint constraints.txt --editable ".[dev,distributed,postgres]"
 	@# pip would compile on one core. Like pip, this passes over files meant for other Pythons.
 	$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
 	touch $@
