@@ -94,6 +94,8 @@ def test_buckets_leave_few_shapes_and_add_few_tokens():
     shapes = [{(len(p.lengths), sum(p.lengths), p.longest) for p in ps} for ps in (plain, bucketed)]
     assert len(shapes[0]) > 400 and len(shapes[1]) < 12
     assert sum(sum(pack.lengths) for pack in bucketed) < 1.05 * lengths.sum()
+    alone = Pack([Tokens(np.ones(300, np.int32), np.zeros(300, np.int8))], CPU.device, True)
+    assert (alone.lengths, alone.longest) == ([300, 20], 320)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -247,3 +247,11 @@ def test_fit_says_how_to_name_a_tables_columns(header, columns, time):
     assert "--columns text=NAME,label=NAME" in refusal(
         fsqa.fit, "t.csv", columns=columns, time=time
     )
+
+
+def test_a_tasks_files_misspelt_id_is_matched_and_gets_no_hint_at_columns():
+    Path("t.csv").write_text("row_no,text,label\n1,Good.,5\n2,Bad.,1\n")
+    files = {"train": "t.csv", "test": "t.csv"}
+    task = {"kind": "classification", "id": "row_nr"} | files
+    Path("tasks.yaml").write_text(json.dumps({"tasks": {"t": task}}))
+    assert refusal(fsqa.fit, "tasks.yaml").endswith("has no 'row_nr'; did you mean 'row_no'?")

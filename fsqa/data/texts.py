@@ -140,8 +140,9 @@ class TextRows:
                 try:
                     columns = self._columns(tuple(record))
                     if missing := [n for n in (*spec.text, spec.id) if n and n not in columns]:
+                        field = "text" if missing[0] in spec.text else "id"
                         raise ValueError(
-                            missing_column("text", missing[0], record, columns.values())
+                            missing_column(field, missing[0], record, columns.values())
                         )
                 except ValueError as error:
                     raise name_fault(file, place, record, error) from None

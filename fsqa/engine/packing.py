@@ -15,8 +15,8 @@ from fsqa.answering.tokens import Tokens
 from fsqa.engine.devices import upload
 
 _SMALLEST_BUDGET = 32
-# In a bucketed pack, L and B are multiples of these.
-LENGTH_STEP, _COUNT_STEP = 32, 4
+# In a bucketed pack, L, B and T are multiples of these.
+LENGTH_STEP, _COUNT_STEP, _TOKEN_STEP = 32, 4, 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,9 +96,11 @@ class Pack:
 
 
 def _fillers(sequences: Sequence[Tokens]) -> list[Tokens]:
-    """They round B up to its step, and T to the highest power of two in the longest sequence."""
+    """They round B and T up to their steps. None is longer than the longest sequence."""
     lengths = [len(sequence) for sequence in sequences]
-    count, step = _COUNT_STEP - len(lengths) % _COUNT_STEP, 2 ** (max(lengths).bit_length() - 1)
+    # A small B has few values as it is, and a padded model pays in full for each filler.
+    count = _COUNT_STEP - len(lengths) % _COUNT_STEP if len(lengths) >= _COUNT_STEP else 1
+    step = min(2 ** (max(lengths).bit_length() - 1), _TOKEN_STEP)
     sizes = [1 + -(sum(lengths) + count) % step] + [1] * (count - 1)
     return [Tokens(np.zeros(size, np.int32), np.zeros(size, np.int8)) for size in sizes]
 

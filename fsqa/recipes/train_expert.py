@@ -172,7 +172,7 @@ class TrainExpert(Trainer[ExpertParams]):
             decoding,
             may_abstain=splits.train.has_unanswerable and not splits.folds,
             answerless_windows=params.answerless_windows,
-            gradient_floor=params.gradient_floor if is_sparse else 0,
+            gradient_floor=params.gradient_floor if is_sparse and params.train_layers else 0,
         )
 
     def _decoding(

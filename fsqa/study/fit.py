@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -53,7 +53,7 @@ def fit(
     reading = {"test": test and str(test), "encoding": encoding, "columns": columns}
     reading["no_answer"] = no_answer
     screen = {"models": [*map(str, models)] or None, "max_latency": max_latency}
-    with _naming_columns():
+    with nullcontext() if is_tasks_file(files) else _naming_columns():
         settings = fit_settings(name, files, _given(reading), _given(screen), time, overrides)
     path = Path(f"{Spec.parse(settings).name}.yaml")
     if path.absolute() in split_paths(files):

@@ -59,7 +59,7 @@ class MaskedLm(Network):
 
     def top(self, hidden: Tensor, pack: Pack) -> Tensor:
         """[masks, vocabulary]: the head runs at the masked positions only."""
-        ids = np.concatenate([sequence.ids for sequence in pack.sequences])
+        ids = np.concatenate([sequence.ids for sequence in pack.sequences[: pack.count]])
         masked = self.encoder.top(hidden, pack, pack.tensor(np.flatnonzero(ids == self.mask_id)))
         with self.encoder.runtime.autocast():
             return self.head(inputs_embeds=masked[None]).logits[0].float()
