@@ -59,7 +59,8 @@ def main(data, workspace, *cells):
         params = {"model": MODEL, "tasks": {task: drawn(data, task, int(labels))}}
         params |= {"epochs": EPOCHS, "train_layers": 2}
         arms = {"plain": (params, {}), "smart": (params, terms)}
-        arms["random-heads"] = params | {"head_start": "random"}, {}
+        if int(labels) <= 100:  # Where the heads' start matters most.
+            arms["random-heads"] = params | {"head_start": "random"}, {}
         for arm, (fixed, search) in arms.items():
             best, scores = tested(f"{task}-{labels}-{arm}", fixed, search | {"lr": RATES})
             figure = f"{fmean(scores):.3f} ± {stdev(scores):.3f}"
