@@ -39,6 +39,8 @@ ROOT = Path(__file__).parent.parent
 SAMPLE = SHIPPED / "quickstart"
 CPU = Runtime(torch.device("cpu"))
 DOMAINS = ["incidents", "parcels", "recipes"]
+# With these a tiny reader clearly beats its base.
+ENOUGH_TRAINING = {"epochs": 6, "batch_size": 8, "train_layers": "all"}
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2}
 CONFIGS = {
@@ -278,7 +280,7 @@ def multitask(tiny, home):
 
 @pytest.fixture
 def composed(quick):
-    enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
+    enough = quick | ENOUGH_TRAINING
     experts = [fsqa.train_expert(**enough, domain=domain)["run_id"] for domain in DOMAINS]
     result = fsqa.compose_moe(experts=experts)
     assert result["metrics"]["gate/dev_accuracy"] == 1

@@ -14,7 +14,7 @@ from pathlib import Path
 import mlflow
 import pytest
 import torch
-from conftest import SAMPLE, cli, refusal
+from conftest import ENOUGH_TRAINING, SAMPLE, cli, refusal
 from mlflow.exceptions import MlflowException
 from mlflow.utils.rest_utils import augmented_raise_for_status
 from requests import HTTPError, get
@@ -27,7 +27,7 @@ from fsqa.tracking import store
 from fsqa.tracking.runs import Run, all_runs
 from fsqa.tracking.weights import find_saved
 
-RECIPES = {"domain": "recipes", "train_layers": "all", "epochs": 6, "batch_size": 8}
+RECIPES = {"domain": "recipes"} | ENOUGH_TRAINING
 QUESTION = {"question": "ETA?", "context": "In May."}
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from conftest import DOMAINS, ROOT, SAMPLE, cli, refusal, sample
+from conftest import DOMAINS, ENOUGH_TRAINING, ROOT, SAMPLE, cli, refusal, sample
 
 import fsqa
 from fsqa.data.writers import squad_document
@@ -105,7 +105,7 @@ print(model.predict(pandas.DataFrame(json.load(sys.stdin))).to_json(orient="reco
 
 def test_compose_keeps_the_base_unless_an_expert_beats_it(quick):
     idle = fsqa.train_expert(**quick | {"epochs": 0})["run_id"]
-    enough = quick | {"epochs": 6, "batch_size": 8, "train_layers": "all"}
+    enough = quick | ENOUGH_TRAINING
     good = fsqa.train_expert(**enough, domain="recipes")["run_id"]
     mixture = fsqa.load_model(fsqa.compose_moe(experts=f"{idle}, {good}", dev=DEV)["run_id"]).model
     chosen = {domain: expert.run_id for domain, expert in mixture.routes.items()}

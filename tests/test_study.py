@@ -3,7 +3,7 @@ from pathlib import Path
 
 import optuna
 import pytest
-from conftest import DOMAINS, SAMPLE, cli, refusal
+from conftest import DOMAINS, ENOUGH_TRAINING, SAMPLE, cli, refusal
 
 import fsqa
 from fsqa.models import cache
@@ -73,8 +73,7 @@ def test_trials_share_one_model_and_one_scoring_of_epoch_zero(study_file, monkey
 
 
 def test_without_compose_the_winner_is_tested_and_registered(study_file):
-    enough = {"epochs": 6, "batch_size": 8, "train_layers": "all"}  # Or the base might be kept.
-    results = fsqa.run_study(study_file({"holdout": 0.5} | enough, register="one"))
+    results = fsqa.run_study(study_file({"holdout": 0.5} | ENOUGH_TRAINING, register="one"))
     assert results["model"]["run_id"] == results["best"]["all"]["run_id"]
     assert [bool(Run(t["run_id"]).history("test/f1")) for t in results["trials"]].count(True) == 1
     assert fsqa.predict("models:/one/1", question="ETA?", context="In May.")[0]["expert"] == "all"
